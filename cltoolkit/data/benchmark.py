@@ -1,0 +1,93 @@
+"""What a benchmark is: a sequence of tasks, each with its own classes and a training and a test split."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+Batch = tuple[Tensor, Tensor]  # normalised float images (n, channels, height, width), and labels (n,)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Labelled images, kept compact and normalised one batch at a time."""
+
+    images: Tensor  # (n, channels, height, width), usually uint8
+    labels: Tensor  # (n,) int64, counted from 0 within the task
+    mean: Tensor  # (channels, 1, 1) float32, in the units of `images`
+    std: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def to(self, device: torch.device) -> "Split":
+        return Split(*(tensor.to(device) for tensor in (self.images, self.labels, self.mean, self.std)))
+
+    def subset(self, index: Tensor | slice) -> "Split":
+        return replace(self, images=self.images[index], labels=self.labels[index])
+
+    def take(self, index: Tensor | slice = slice(None)) -> Batch:
+        """The chosen images (all, by default), ready for a network."""
+        return (self.images[index] - self.mean).div_(self.std), self.labels[index]
+
+    def sample(self, count: int) -> Batch:
+        """Up to `count` different images, drawn at random."""
+        return self.take(self._shuffled()[:count])
+
+    def batches(self, size: int, shuffle: bool = True) -> Iterator[Batch]:
+        """One pass. A last batch of one joins the batch before it, since BatchNorm cannot normalise it alone."""
+        order = self._shuffled() if shuffle else None
+        start = 0
+        while start < len(self):
+            stop = start + size + (size > 1 and len(self) - start == size + 1)
+            yield self.take(slice(start, stop) if order is None else order[start:stop])
+            start = stop
+
+    def _shuffled(self) -> Tensor:
+        # Drawn on the CPU, so that one seed gives one order on every device.
+        return torch.randperm(len(self), device="cpu").to(self.labels.device)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    class_names: tuple[str, ...]
+    train: Split
+    test: Split
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """Tasks in the order they are learned. All images have one shape, and all tensors are on the CPU."""
+
+    name: str
+    tasks: Sequence[Task]
+    source: str = ""  # where the images came from, for the record of a run; never a path
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def __repr__(self) -> str:
+        return f"Benchmark({self.name!r}: {len(self)} tasks, images of shape {self.input_shape})"
+
+    @cached_property
+    def input_shape(self) -> tuple[int, int, int]:
+        _, channels, height, width = self.tasks[0].train.images.shape
+        return channels, height, width
+
+    @cached_property
+    def class_counts(self) -> tuple[int, ...]:
+        return tuple(len(task.class_names) for task in self.tasks)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of every image and label, in order."""
+        digest = hashlib.sha256()
+        for task in self.tasks:
+            for split in (task.train, task.test):
+                digest.update(split.images.contiguous().numpy())
+                digest.update(split.labels.contiguous().numpy())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,48 @@
+"""What every stored file shares: atomic writing, a format version, and the user's cache folder."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+
+class FileFormatError(ValueError):
+    """A stored file is damaged, is of another kind, or comes from a newer release."""
+
+
+def cache_folder() -> Path:
+    """Where downloads, decoded data and automatic checkpoints go. CLTOOLKIT_CACHE overrides it."""
+    return Path(os.environ.get("CLTOOLKIT_CACHE") or platformdirs.user_cache_dir("cltoolkit")).expanduser()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new one, never half of either, even after a kill."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def header(kind: str, version: int) -> dict[str, object]:
+    return {"format": f"cltoolkit-{kind}", "version": version}
+
+
+def check_header(content: object, kind: str, newest: int, source: object) -> None:
+    """Refuse `content` unless it carries the `header` of this kind, in a version that we can read."""
+    if not isinstance(content, dict) or content.get("format") != f"cltoolkit-{kind}":
+        raise FileFormatError(f"{source} is not a cltoolkit {kind}. Check that it is the one you meant.")
+    version = content.get("version")
+    if not isinstance(version, int) or version < 1:
+        raise FileFormatError(f"{source} is damaged: its format version is {version!r}.")
+    if version > newest:
+        raise FileFormatError(
+            f"{source} is a {kind} in format version {version}, but this cltoolkit reads up to version {newest}. "
+            "Update cltoolkit to open it."
+        )
