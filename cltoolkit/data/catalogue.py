@@ -1,16 +1,19 @@
 """The benchmarks that have a name."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from cltoolkit.checks import check_name
-from cltoolkit.data import fashion
+from cltoolkit.data import fashion, papers
 from cltoolkit.data.benchmark import Benchmark
 
 BENCHMARKS: dict[str, Callable[[], Benchmark]] = {
     "rotated-fashion": fashion.rotated_fashion,
     "permuted-fashion": fashion.permuted_fashion,
     "split-fashion": fashion.split_fashion,
+    "split-cifar100": partial(papers.split_cifar100, "split-cifar100", classes=5),
+    "split-cifar100-10": partial(papers.split_cifar100, "split-cifar100-10", classes=10),
+    "cifar100-sup": papers.cifar100_sup,
 }
 
 
