@@ -3,5 +3,20 @@
 from cltoolkit.data.benchmark import Benchmark, Split, Task
 from cltoolkit.data.catalogue import BENCHMARKS, load
 from cltoolkit.data.fashion import fashion_sample, permuted_fashion, rotated_fashion
+from cltoolkit.data.own import from_arrays, from_datasets, from_folder
+from cltoolkit.data.summary import describe
 
-__all__ = ["BENCHMARKS", "Benchmark", "Split", "Task", "fashion_sample", "load", "permuted_fashion", "rotated_fashion"]
+__all__ = [
+    "BENCHMARKS",
+    "Benchmark",
+    "Split",
+    "Task",
+    "describe",
+    "fashion_sample",
+    "from_arrays",
+    "from_datasets",
+    "from_folder",
+    "load",
+    "permuted_fashion",
+    "rotated_fashion",
+]

@@ -88,6 +88,6 @@ class Benchmark:
         digest = hashlib.sha256()
         for task in self.tasks:
             for split in (task.train, task.test):
-                digest.update(split.images.contiguous().numpy())
-                digest.update(split.labels.contiguous().numpy())
+                digest.update(split.images.contiguous().numpy().data)
+                digest.update(split.labels.contiguous().numpy().data)
         return digest.hexdigest()[:16]

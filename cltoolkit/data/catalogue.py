@@ -14,6 +14,8 @@ BENCHMARKS: dict[str, Callable[[], Benchmark]] = {
     "split-cifar100": partial(papers.split_cifar100, "split-cifar100", classes=5),
     "split-cifar100-10": partial(papers.split_cifar100, "split-cifar100-10", classes=10),
     "cifar100-sup": papers.cifar100_sup,
+    "split-miniimagenet": papers.split_miniimagenet,
+    "five-datasets": papers.five_datasets,
 }
 
 

@@ -17,7 +17,7 @@ class Labelled(NamedTuple):
     labels: np.ndarray  # (n,) int64
 
     def subset(self, index: np.ndarray) -> "Labelled":
-        return Labelled(self.images[index], self.labels[index])
+        return Labelled(np.ascontiguousarray(self.images[index]), self.labels[index])
 
 
 Pair = tuple[Labelled, Labelled]  # training images, test images
@@ -27,6 +27,16 @@ def canonical(data: Labelled) -> Labelled:
     """Rows sorted by a hash of their pixels: one order whatever the source's, with the classes well mixed."""
     hashes = [hashlib.sha256(image.tobytes()).digest() for image in data.images]
     return data.subset(np.lexsort((data.labels, np.array(hashes, dtype="S32"))))
+
+
+def hold_out(data: Labelled, share: float) -> Pair:
+    """Set aside `share` of each class (at least one image) for testing. Pixels decide which, not names or order."""
+    data = canonical(data)
+    is_test = np.zeros(len(data.labels), dtype=bool)
+    for label in np.unique(data.labels):
+        rows = np.flatnonzero(data.labels == label)
+        is_test[rows[: max(1, round(share * len(rows)))]] = True
+    return data.subset(~is_test), data.subset(is_test)
 
 
 def cut_task(name: str, pair: Pair, labels: Sequence[int], names: Sequence[str], scale: Normalisation) -> Task:

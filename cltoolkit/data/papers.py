@@ -1,24 +1,70 @@
 """The papers' benchmarks: which classes make each task, and how the pixels are normalised."""
 
-from cltoolkit.data import store
+from itertools import combinations
+
+import numpy as np
+import torch
+
+from cltoolkit.data import sources
 from cltoolkit.data.benchmark import Benchmark
 from cltoolkit.data.cifar_classes import CIFAR100_CLASSES, SUPERCLASSES
-from cltoolkit.data.labelled import cut_task
+from cltoolkit.data.labelled import Labelled, Normalisation, cut_task
+from cltoolkit.data.store import fetch
+
+
+def _from_unit_range(mean: list[float], std: list[float]) -> Normalisation:
+    return [255 * value for value in mean], [255 * value for value in std]
+
 
 CIFAR = ((125.3, 123.0, 113.9), (63.0, 62.1, 66.7))  # CIFAR-10's figures, which the papers use for CIFAR-100 too
-UNIT_RANGE = ((0, 0, 0), (255, 255, 255))
+UNIT_RANGE = _from_unit_range([0] * 3, [1] * 3)
+IMAGENET = _from_unit_range([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+FIVE_DATASETS = {
+    sources.CIFAR10: CIFAR,
+    sources.MNIST: _from_unit_range([0.1] * 3, [0.2752] * 3),
+    sources.SVHN: _from_unit_range([0.4377, 0.4438, 0.4728], [0.198, 0.201, 0.197]),
+    sources.FASHION_MNIST: _from_unit_range([0.2190] * 3, [0.3318] * 3),
+    sources.NOTMNIST: _from_unit_range([0.4254] * 3, [0.4501] * 3),
+}
 
 
 def split_cifar100(name: str, classes: int) -> Benchmark:
-    pair = store.cifar100()
+    [(pair, origin)] = fetch(sources.CIFAR100)
     tasks = [
         cut_task(f"classes {first}–{first + classes - 1}", pair, range(first, first + classes), CIFAR100_CLASSES, CIFAR)
         for first in range(0, 100, classes)
     ]
-    return Benchmark(name, tasks, "CIFAR-100")
+    return Benchmark(name, tasks, origin)
 
 
 def cifar100_sup() -> Benchmark:
-    pair = store.cifar100()
+    [(pair, origin)] = fetch(sources.CIFAR100)
     tasks = [cut_task(name, pair, labels, CIFAR100_CLASSES, UNIT_RANGE) for name, labels in SUPERCLASSES.items()]
-    return Benchmark("cifar100-sup", tasks, "CIFAR-100")
+    return Benchmark("cifar100-sup", tasks, origin)
+
+
+def split_miniimagenet() -> Benchmark:
+    [(pair, origin)] = fetch(sources.MINI_IMAGENET)
+    groups = np.random.RandomState(37).permutation(100).reshape(20, 5).tolist()  # TRGP's order; API's is unpublished
+    names = sources.MINI_IMAGENET.content.class_names
+    tasks = [cut_task(f"task {t}", pair, labels, names, IMAGENET) for t, labels in enumerate(groups, start=1)]
+    return Benchmark("split-miniimagenet", tasks, origin)
+
+
+def five_datasets() -> Benchmark:
+    loaded = fetch(*FIVE_DATASETS)
+    tasks = [
+        cut_task(dataset.title, (_as_cifar(train), _as_cifar(test)), range(10), dataset.content.class_names, scale)
+        for (dataset, scale), ((train, test), _) in zip(FIVE_DATASETS.items(), loaded, strict=True)
+    ]
+    for one, other in combinations(tasks, 2):
+        if torch.equal(one.train.images, other.train.images):  # the canonical order makes shuffled copies equal too
+            raise ValueError(f"{one.name} and {other.name} hold the same images. Replace the files that are misnamed.")
+    return Benchmark("five-datasets", tasks, "; ".join(origin for _, origin in loaded))
+
+
+def _as_cifar(data: Labelled) -> Labelled:
+    """3×32×32: a black border round smaller images, and grey repeated over the channels."""
+    border = (32 - data.images.shape[-1]) // 2
+    images = np.pad(data.images, [(0, 0), (0, 0), (border, border), (border, border)]) if border else data.images
+    return Labelled(np.broadcast_to(images, (len(images), 3, 32, 32)), data.labels)

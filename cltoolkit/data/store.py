@@ -1,28 +1,170 @@
-"""Finds CIFAR-100's Parquet files, and keeps a decoded copy in the user's cache."""
+"""Gets a public data set: from a data folder, else from the decoded copy in the cache, else by download."""
 
+import hashlib
+import importlib.util
 import io
+import json
 import os
+import tempfile
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from cltoolkit.data.labelled import Labelled, Pair, canonical
-from cltoolkit.files import cache_folder, write_atomically
+from cltoolkit.data.download import download
+from cltoolkit.data.formats import Content
+from cltoolkit.data.labelled import Labelled, Pair, canonical, hold_out
+from cltoolkit.data.sources import DataSet, Source
+from cltoolkit.files import cache_folder, check_header, header, write_atomically
+
+KIND, VERSION = "decoded data set", 1
+BRIGHTNESS_TOLERANCE = 2  # grey levels
 
 
-def cifar100() -> Pair:
-    copy = cache_folder() / "decoded" / "cifar100-first.npz"
-    if not copy.exists():
-        import pyarrow.parquet as pq
-        from PIL import Image
+class Loaded(NamedTuple):
+    pair: Pair  # in canonical order
+    origin: str
 
-        arrays = []
-        for split in ("train", "test"):
-            table = pq.read_table(sorted(Path(os.environ["CLTOOLKIT_DATA"]).glob(f"cifar100/{split}-*.parquet")))
-            images = np.stack([Image.open(io.BytesIO(row["bytes"])) for row in table["img"].to_pylist()])
-            arrays += canonical(Labelled(images.transpose(0, 3, 1, 2).copy(), table["fine_label"].to_numpy()))
-        buffer = io.BytesIO()
-        np.savez(buffer, *arrays)
-        write_atomically(copy, buffer.getvalue())
-    a, b, c, d = np.load(copy).values()
-    return Labelled(a, b), Labelled(c, d)
+
+def fetch(*datasets: DataSet) -> list[Loaded]:
+    """The data sets, checked. If one cannot be had, FileNotFoundError says what to do for all that are missing."""
+    problems: list[str] = []
+    folders = _data_folders()
+    found = {dataset: _on_disk(dataset, folders, problems) for dataset in datasets}
+    for dataset in datasets:
+        found[dataset] = found[dataset] or _downloaded(dataset, problems)
+        if found[dataset] is None:
+            advice = [line for missing in datasets if found[missing] is None for line in _advice(missing, folders[0])]
+            raise FileNotFoundError(
+                "\n".join([f"Could not get {dataset.title}.", *(f"  {problem}" for problem in problems), *advice])
+                + "\nTo use another folder, name it in CLTOOLKIT_DATA. The Fashion-MNIST benchmarks need no download."
+            )
+    for problem in problems:
+        warnings.warn(f"Used another source in place of {problem}", stacklevel=2)
+    return [loaded for dataset in datasets if (loaded := found[dataset])]
+
+
+def _data_folders() -> list[Path]:
+    folders = [cache_folder() / "data"]
+    if chosen := os.environ.get("CLTOOLKIT_DATA"):
+        folders.insert(0, Path(chosen).expanduser().absolute())
+        if not folders[0].is_dir():
+            warnings.warn(f"CLTOOLKIT_DATA names {folders[0]}, which is not a folder.", stacklevel=3)
+    return folders
+
+
+def _on_disk(dataset: DataSet, folders: list[Path], problems: list[str]) -> Loaded | None:
+    for source, place in ((s, root / inner) for root in folders for s in dataset.sources for inner in s.folders):
+        try:
+            if files := _matches(source, place):
+                stamp = _stamp(files)
+                return _read_copy(dataset, stamp) or _decode(dataset, source, files, stamp)
+        except Exception as error:  # each format's library has errors of its own
+            problems.append(f"{place} ({source.label}): {error}")
+    return _read_copy(dataset, stamp=None)
+
+
+def _downloaded(dataset: DataSet, problems: list[str]) -> Loaded | None:
+    if os.environ.get("CLTOOLKIT_OFFLINE", "0") not in ("", "0"):
+        problems.append("It is not on disk, and CLTOOLKIT_OFFLINE forbids downloads.")
+        return None
+    for source in (source for source in dataset.sources if source.remotes):
+        try:
+            _check_packages(source)
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            # Only the checked, decoded copy outlives this folder, so a bad download cannot be found later.
+            with tempfile.TemporaryDirectory(".partial", "download-", cache_folder()) as folder:
+                for remote in source.remotes:
+                    download(remote.url, Path(folder, remote.name), remote.checksum)
+                return _decode(dataset, source, _matches(source, Path(folder)), stamp="downloaded")
+        except Exception as error:
+            problems.append(f"{source.remotes[0].url}: {error}")
+    return None
+
+
+def _advice(dataset: DataSet, folder: Path) -> list[str]:
+    lines: list[str] = []
+    for source in (source for source in dataset.sources if source.remotes):
+        lines.append(f"{'Or' if lines else f'For {dataset.title},'} put in {folder / source.folders[0]}:")
+        lines += [f"  {remote.name} from {remote.url}" for remote in source.remotes]
+    return lines
+
+
+def _matches(source: Source, place: Path) -> list[Path]:
+    groups = [[path for path in sorted(place.glob(pattern)) if path.name[0] != "."] for pattern in source.patterns]
+    return [path for group in groups for path in group] if all(groups) else []
+
+
+def _stamp(files: list[Path]) -> str:
+    """Changes when a file is replaced, or a class folder gains or loses an image."""
+    paths = files + [inner for path in files if path.is_dir() for inner in sorted(path.glob("*/"))]
+    facts = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _check_packages(source: Source) -> None:
+    if source.needs and importlib.util.find_spec(source.needs) is None:
+        raise ImportError(f"reading these files needs a package: pip install {source.needs}")
+
+
+def _decode(dataset: DataSet, source: Source, files: list[Path], stamp: str) -> Loaded:
+    _check_packages(source)
+    content = dataset.content
+    try:
+        splits = source.read(content, *files)
+    except Exception as error:
+        raise ValueError(f"not a readable copy of {dataset.title} ({type(error).__name__}: {error})") from error
+    if any(len(split.images) != len(split.labels) for split in splits):
+        raise ValueError("the numbers of images and labels differ")
+    if len(splits) == 1:
+        train, test = hold_out(splits.pop(), content.counts[1] / sum(content.counts))
+    else:
+        train, test = canonical(splits.pop(0)), canonical(splits.pop())
+    _check_content((train, test), content, dataset.title)
+    loaded = Loaded((train, test), f"{dataset.title} ({source.label})")
+    _write_copy(dataset, loaded, stamp)
+    return loaded
+
+
+def _check_content(pair: Pair, content: Content, title: str) -> None:
+    for (images, labels), count in zip(pair, content.counts, strict=True):
+        if images.dtype != np.uint8 or images.shape[1:] != content.shape or abs(len(images) - count) > content.slack:
+            raise ValueError(f"found {images.dtype} {images.shape} where {title} has uint8 {(count, *content.shape)}")
+        if not np.array_equal(np.unique(labels), np.arange(len(content.class_names))):
+            raise ValueError(f"the labels are not {title}'s, which run from 0 to {len(content.class_names) - 1}")
+    if (
+        content.brightness is not None
+        and abs((mean := pair[0].images.mean()) - content.brightness) > BRIGHTNESS_TOLERANCE
+    ):
+        raise ValueError(f"these images are not {title}: their mean pixel is {mean:.1f}, not {content.brightness}")
+
+
+def _copy_path(dataset: DataSet) -> Path:
+    return cache_folder() / "decoded" / f"{dataset.title.lower()}.npz"
+
+
+def _write_copy(dataset: DataSet, loaded: Loaded, stamp: str) -> None:
+    about = json.dumps(header(KIND, VERSION) | {"origin": loaded.origin, "stamp": stamp})
+    buffer = io.BytesIO()
+    np.savez(buffer, *loaded.pair[0], *loaded.pair[1], about=about)
+    try:
+        write_atomically(_copy_path(dataset), buffer.getvalue())
+    except OSError as error:
+        warnings.warn(
+            f"Could not keep a decoded copy ({error}). Set CLTOOLKIT_CACHE to a folder with room.", stacklevel=2
+        )
+
+
+def _read_copy(dataset: DataSet, stamp: str | None) -> Loaded | None:
+    """The decoded copy, if it is sound and was made from files with this stamp. None accepts any stamp."""
+    try:
+        with _copy_path(dataset).open("rb") as file, np.load(file) as stored:
+            about = json.loads(stored["about"].item())
+            check_header(about, KIND, VERSION, file.name)
+            if stamp not in (None, about["stamp"]):
+                return None
+            arrays = [stored[f"arr_{index}"] for index in range(4)]  # reading checks the archive's CRC
+    except Exception:  # absent or damaged: it is made again
+        return None
+    return Loaded((Labelled(*arrays[:2]), Labelled(*arrays[2:])), about["origin"])

@@ -1,0 +1,153 @@
+"""Downloads, against a server of our own on the loopback address."""
+
+import gzip
+import hashlib
+import socket
+import struct
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+from cltoolkit.data import download, formats, store
+from cltoolkit.data.formats import Content
+from cltoolkit.data.sources import DataSet, Remote, Source
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (100, 1, 28, 28), np.uint8)
+RAW_IMAGES = gzip.compress(struct.pack(">4i", 2051, 100, 28, 28) + IMAGES.tobytes())
+RAW_LABELS = gzip.compress(struct.pack(">2i", 2049, 100) + bytes([0, 1] * 50))
+FILES = {"a.gz": RAW_IMAGES, "b.gz": RAW_LABELS, "c.gz": RAW_IMAGES, "d.gz": RAW_LABELS}
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves /BEHAVIOUR/FILE. Only the third file misbehaves, so that a source fails half way through."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        _, behaviour, name = self.path.split("/")
+        behaviour = behaviour if name == "c.gz" else "good"
+        body = b"<html>Please sign in</html>" if behaviour == "page" else FILES[name]
+        if behaviour == "silent":
+            self.server.finished.wait()
+            return
+        self.send_response(503 if behaviour == "busy" else 200)
+        if behaviour != "unannounced-cut":
+            self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        with suppress(OSError):  # the client hangs up
+            if behaviour == "trickle":
+                for byte in body:
+                    self.wfile.write(bytes([byte]))
+                    if self.server.finished.wait(0.01):
+                        return
+            self.wfile.write(body[:40000] if behaviour in ("stall", "cut", "unannounced-cut") else body)
+        if behaviour == "stall":
+            self.server.finished.wait()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.delenv("CLTOOLKIT_OFFLINE")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.finished = [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.finished.set()
+        server.shutdown()
+
+
+def dataset(*urls, checksums=True, needs=None):
+    def remote(url, name):
+        return Remote(name, f"{url}/{name}", f"sha256:{hashlib.sha256(FILES[name]).hexdigest()}" if checksums else None)
+
+    mirrors = [tuple(remote(url, name) for name in FILES) for url in urls]
+    found = tuple(Source("IDX", formats.idx, ("toy",), tuple(FILES), remotes, needs) for remotes in mirrors)
+    return DataSet("Toy", Content((1, 28, 28), ("even", "odd"), (100, 100)), found)
+
+
+def cached(tmp_path):
+    return sorted(path.name for path in (tmp_path / "cache").rglob("*"))
+
+
+def assert_is_the_toy(fetched):
+    [((_, test), _)] = fetched
+    assert sorted(map(bytes, test.images[test.labels == 1])) == sorted(map(bytes, IMAGES[1::2]))
+
+
+def test_a_download_happens_once_and_leaves_only_the_decoded_copy(server, tmp_path):
+    for _ in range(2):
+        assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+    assert len(server.requests) == 4
+    assert cached(tmp_path) == ["decoded", "toy.npz"]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "checksums", "limits", "reason"),
+    [
+        ("silent", True, {"TIMEOUT": 0.7}, "no data for 0.7 seconds"),
+        ("stall", True, {"TIMEOUT": 0.7}, "no data for 0.7 seconds"),
+        ("trickle", True, {"WINDOW": 0.7}, "slower than 50 kB/s"),
+        ("busy", True, {}, "503"),
+        ("cut", False, {}, "the transfer broke off"),
+        ("unannounced-cut", True, {}, "wrong checksum"),
+        ("unannounced-cut", False, {}, "not a readable copy"),
+        ("page", True, {}, "wrong checksum"),
+        ("page", False, {}, "not a readable copy"),
+    ],
+)
+def test_a_broken_download_is_explained_and_leaves_nothing(
+    server, tmp_path, monkeypatch, behaviour, checksums, limits, reason
+):
+    with monkeypatch.context() as patch:
+        for name, value in limits.items():
+            patch.setattr(download, name, value)
+        with pytest.raises(FileNotFoundError, match=reason):
+            store.fetch(dataset(f"{server.url}/{behaviour}", checksums=checksums))
+    assert server.requests[2] == f"/{behaviour}/c.gz"
+    assert cached(tmp_path) == []
+    assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+
+
+def test_the_second_source_takes_over(server):
+    with pytest.warns(UserWarning, match="another source in place of .*/page/"):
+        assert_is_the_toy(store.fetch(dataset(f"{server.url}/page", f"{server.url}/good")))
+
+
+def test_an_interrupt_is_not_swallowed_and_leaves_nothing(server, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(download, "_watch", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        store.fetch(dataset(f"{server.url}/good", f"{server.url}/good"))
+    assert cached(tmp_path) == []
+
+
+def test_with_no_connection_the_advice_names_files_and_folder_and_works(server, data_folder):
+    with socket.socket() as closed:  # bound, but not listening
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(FileNotFoundError, match="no connection") as error:
+            store.fetch(dataset(url))
+    assert f"For Toy, put in {data_folder / 'toy'}:\n  a.gz from {url}/a.gz\n" in str(error.value)
+    (data_folder / "toy").mkdir()
+    for name, raw in FILES.items():
+        (data_folder / "toy" / name).write_bytes(raw)
+    assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+    assert server.requests == []
+
+
+def test_nothing_is_requested_when_offline_or_when_a_package_is_missing(server, monkeypatch):
+    with pytest.raises(FileNotFoundError, match="pip install absent_package"):
+        store.fetch(dataset(f"{server.url}/good", needs="absent_package"))
+    monkeypatch.setenv("CLTOOLKIT_OFFLINE", "1")
+    with pytest.raises(FileNotFoundError, match="CLTOOLKIT_OFFLINE"):
+        store.fetch(dataset(f"{server.url}/good"))
+    assert server.requests == []
