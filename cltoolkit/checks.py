@@ -38,3 +38,8 @@ def check_count(name: str, value: object, low: int = 1, high: float = math.inf) 
 
 def check_epsilon(value: object, name: str = "epsilon") -> None:
     check_number(f"{name}, the share of the inputs' energy to protect,", value, 0, 1, above=True)
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, but it is {value!r}.")

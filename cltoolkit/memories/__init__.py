@@ -1,0 +1,21 @@
+"""One layer's protected space, and how a task updates it."""
+
+from cltoolkit.memories.base import Memory
+from cltoolkit.memories.decoupled import Decoupling, SpaceDecoupling
+from cltoolkit.memories.dualgpm import DualGPM
+from cltoolkit.memories.gpm import GPM
+from cltoolkit.memories.null_space import NullSpace
+from cltoolkit.memories.summary import MAX_DIM, InputSummary
+from cltoolkit.memories.trgp import TRGPMemory
+
+__all__ = [
+    "GPM",
+    "MAX_DIM",
+    "Decoupling",
+    "DualGPM",
+    "InputSummary",
+    "Memory",
+    "NullSpace",
+    "SpaceDecoupling",
+    "TRGPMemory",
+]
