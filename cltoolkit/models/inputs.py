@@ -1,0 +1,64 @@
+"""A layer's inputs as the rows whose span holds its weight gradient (API Proposition 1)."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cltoolkit.models.layers import SharedLayer
+
+_CHUNK_VALUES = 2**21  # patches repeat each pixel many times, so they are cut a few images at a time
+
+
+def input_rows(layer: nn.Module, inputs: Tensor) -> Tensor:
+    """What the rows of `layer.weight.flatten(1)` multiply: (n, d), one input or one patch a row.
+
+    Patches follow the layer's own stride, padding and dilation, and are in the order (image, row, column). A grouped
+    convolution gives all channels; its groups are consecutive blocks of columns.
+    """
+    if isinstance(layer, nn.Linear):
+        rows = inputs.reshape(-1, inputs.shape[-1])
+    elif isinstance(layer, nn.Conv1d | nn.Conv2d):
+        rows = _patches(layer, inputs)
+    else:
+        raise ValueError(f"Inputs can be collected for Linear, Conv1d and Conv2d, not for {type(layer).__name__}.")
+    return layer.input_map(rows, layer.task) if isinstance(layer, SharedLayer) else rows
+
+
+@contextmanager
+def watching_inputs(layers: Mapping[str, nn.Module], receive: Callable[[str, Tensor], object]) -> Iterator[None]:
+    """Within the block, each call of a layer is reported as `receive(name, its input)`."""
+
+    def report(name: str, layer: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        receive(name, (arguments[0] if arguments else next(iter(keywords.values()))).detach())
+
+    with ExitStack() as hooks:
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(report, name), with_kwargs=True))
+        yield
+
+
+def input_chunks(layer: nn.Module, inputs: Tensor) -> Iterator[Tensor]:
+    """`input_rows` in pieces of bounded size."""
+    if not isinstance(layer, nn.Conv1d | nn.Conv2d) or inputs.ndim != layer.weight.ndim or not inputs.numel():
+        yield input_rows(layer, inputs)
+        return
+    values_per_image = inputs[0].numel() * layer.weight[0, 0].numel()
+    for images in inputs.split(max(1, _CHUNK_VALUES // values_per_image)):
+        yield input_rows(layer, images)
+
+
+def _patches(layer: nn.Conv1d | nn.Conv2d, inputs: Tensor) -> Tensor:
+    if inputs.ndim < layer.weight.ndim:  # one input with no batch axis
+        inputs = inputs[None]
+    # torch has already worked out the margins, for padding="same" too.
+    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+    windows = F.pad(inputs, layer._reversed_padding_repeated_twice, mode)
+    for axis, (size, step, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True), 2):
+        windows = windows.unfold(axis, gap * (size - 1) + 1, step)[..., ::gap]
+    # (images, channels, *positions, *kernel) -> (images · positions, channels · kernel)
+    axes = len(layer.kernel_size)
+    return windows.movedim(1, 1 + axes).flatten(1 + axes).flatten(0, axes)

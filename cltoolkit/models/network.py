@@ -1,0 +1,82 @@
+"""A body that all tasks share, and one head for each task."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from cltoolkit.devices import own_random_stream
+from cltoolkit.models.inputs import input_rows, watching_inputs
+from cltoolkit.models.layers import SharedLayer
+from cltoolkit.models.norm import TaskNorm
+
+
+class Network(nn.Module):
+    """Call it as `network(images, task)`, with tasks counted from 0."""
+
+    def __init__(self, body: nn.Module, features: int, class_counts: Sequence[int], head_bias: bool = False) -> None:
+        super().__init__()
+        self.body = body
+        self.heads = nn.ModuleList(nn.Linear(features, classes, bias=head_bias) for classes in class_counts)
+        self.layers = {name: part for name, part in body.named_modules() if isinstance(part, SharedLayer)}
+        self.norms = [part for part in body.modules() if isinstance(part, TaskNorm)]
+        self._task = 0
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, images: Tensor, task: int) -> Tensor:
+        return self.heads[task](self.features(images, task))
+
+    def features(self, images: Tensor, task: int) -> Tensor:
+        """What the task's head reads: (batch, features)."""
+        if task != self._task:
+            parts: list[SharedLayer | TaskNorm] = [*self.layers.values(), *self.norms]
+            for part in parts:
+                part.task = task
+            self._task = task
+        if images.device.type == "cpu":  # where convolutions and pooling are much faster in this layout
+            images = images.contiguous(memory_format=torch.channels_last)
+        return self.body(images)
+
+    def norm_parameters(self) -> list[nn.Parameter]:
+        return [parameter for norm in self.norms for parameter in norm.parameters()]
+
+    @torch.no_grad()
+    def layer_inputs(self, images: Tensor, task: int) -> dict[str, Tensor]:
+        """Each shared layer's inputs or patches, (n, d), as at test time."""
+        seen: dict[str, Tensor] = {}
+        with self.undisturbed(training=False), watching_inputs(self.layers, seen.__setitem__):
+            self(images, task)
+        return {name: input_rows(layer, seen[name]) for name, layer in self.layers.items()}
+
+    @torch.no_grad()
+    def store_statistics(self, images: Tensor, task: int) -> None:
+        """Fix this task's BatchNorm statistics at those of `images`, with dropout off. Leaves the network in eval."""
+        self.eval()
+        if not self.norms:
+            return
+        try:
+            for norm in self.norms:
+                norm.measuring = True
+            self(images, task)
+        finally:
+            for norm in self.norms:
+                norm.measuring = False
+
+    @contextmanager
+    def undisturbed(self, training: bool) -> Iterator[None]:
+        """Measure in this mode. Afterwards the mode, the statistics and the random stream are as they were."""
+        was_training = self.training
+        statistics = [copy.deepcopy((norm.mean, norm.variance, norm.measured)) for norm in self.norms]
+        try:
+            with own_random_stream(self.device):
+                self.train(training)
+                yield
+        finally:
+            self.train(was_training)
+            for norm, saved in zip(self.norms, statistics, strict=True):
+                norm.mean, norm.variance, norm.measured = saved

@@ -1,0 +1,170 @@
+"""What a run measured, and its file format (docs/formats.md)."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cltoolkit.checks import check_name
+from cltoolkit.files import FileFormatError, check_header, header, write_atomically
+from cltoolkit.settings import plain
+
+FORMAT_VERSION = 1
+_FIELDS = {
+    "method": str,
+    "benchmark": str,
+    "scale": str,
+    "seed": int,
+    "settings": dict,
+    "layers": list,
+    "parameters": int,
+    "provenance": dict,
+    "tasks": list,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """One run. Arrays have a row for each finished task, and accuracies are in per cent."""
+
+    method: str
+    benchmark: str
+    scale: str
+    seed: int
+    settings: dict[str, Any]
+    layers: list[str]  # the names of the shared layers, in the order of the per-layer columns
+    parameters: int  # in the network before the first task, with all its heads
+    provenance: dict[str, Any]  # versions, commit, device and a fingerprint of the data
+    tasks: list[dict[str, Any]]  # what was measured at each task; `series` reads it
+    origin: str = field(default="live", compare=False)  # or "recorded" (shipped), or "saved" (from a user's file)
+
+    def __repr__(self) -> str:
+        planned = self.settings.get("tasks") or len(self.tasks)
+        count = f"{len(self.tasks)}{'' if len(self.tasks) == planned else f' of {planned}'} task{'s' * (planned != 1)}"
+        scores = f": ACC {self.acc:.1f} %, BWT {self.bwt:+.1f}" if self.tasks else ""
+        return f"{self.method} on {self.benchmark} ({self.origin}, {self.scale}, seed {self.seed}, {count}){scores}"
+
+    @property
+    def accuracy(self) -> np.ndarray:
+        """(T, T) test accuracy: row = after task, column = tested task. NaN where a task had not been met."""
+        return self._matrix("accuracy")
+
+    @property
+    def validation_accuracy(self) -> np.ndarray:
+        """The same on the held-out training images. Tune on this."""
+        return self._matrix("validation")
+
+    @property
+    def acc(self) -> float:
+        return average_accuracy(self.accuracy)
+
+    @property
+    def bwt(self) -> float:
+        return backward_transfer(self.accuracy)
+
+    @property
+    def validation_acc(self) -> float:
+        return average_accuracy(self.validation_accuracy)
+
+    @property
+    def validation_bwt(self) -> float:
+        return backward_transfer(self.validation_accuracy)
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """(T, layers) protected dimensions after each task; zero for a method that protects none."""
+        return self._counts("ranks")
+
+    @property
+    def stored(self) -> np.ndarray:
+        """(T, layers) basis vectors held after each task."""
+        return self._counts("stored")
+
+    @property
+    def grr(self) -> np.ndarray:
+        """(T, layers) gradient retention ratio as each task's training began."""
+        return self.series("grr")
+
+    @property
+    def agrr(self) -> np.ndarray:
+        """(T,) its mean over the layers."""
+        return self.grr.mean(axis=1)
+
+    @property
+    def memory(self) -> np.ndarray:
+        """(T,) numbers kept after each task: the method's store, and the parameters it added (API Table 3)."""
+        return self.series("store") + self.series("added_parameters")
+
+    @property
+    def capacity(self) -> np.ndarray:
+        """(T,) the network's size after each task, in per cent of its first size (API Table 2)."""
+        return 100 * (1 + self.series("added_parameters") / self.parameters)
+
+    @property
+    def seconds(self) -> float:
+        """The wall-clock time of the whole run."""
+        return float(sum(self.series(f"seconds_{stage}").sum() for stage in ("before", "train", "after", "test")))
+
+    @property
+    def measurements(self) -> list[str]:
+        """The names that `series` knows for this run."""
+        return sorted({name for task in self.tasks for name in task} - {"accuracy", "validation", "spectrum"})
+
+    def series(self, name: str) -> np.ndarray:
+        """One measurement over the tasks: (T,) or (T, layers), with NaN where it was not taken."""
+        check_name(f"measurement of this {self.method} run", name, self.measurements)
+        values = [task.get(name) for task in self.tasks]
+        missing = np.full(max(np.shape(np.array(value)) for value in values), np.nan)
+        return np.array([missing if value is None else value for value in values], dtype=float)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), (json.dumps(self.to_dict(), separators=(",", ":")) + "\n").encode())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**header("result", FORMAT_VERSION), **{name: getattr(self, name) for name in _FIELDS}}
+
+    @classmethod
+    def from_dict(cls, content: Any, source: object = "This", origin: str = "saved") -> "Result":
+        check_header(content, "result", FORMAT_VERSION, source)
+        for name, kind in _FIELDS.items():
+            if not isinstance(content.get(name), kind):
+                raise FileFormatError(f"{source} is damaged: {name!r} is missing or is not a {kind.__name__}.")
+        for count, task in enumerate(content["tasks"], 1):
+            row = task.get("accuracy") if isinstance(task, dict) else None
+            if not isinstance(row, list) or len(row) != count or not all(isinstance(v, int | float) for v in row):
+                raise FileFormatError(f"{source} is damaged: task {count} does not hold {count} accuracies.")
+        values = {name: content[name] for name in _FIELDS}
+        values["settings"] = {name: plain(value) for name, value in content["settings"].items()}
+        return cls(**values, origin=origin)
+
+    def _matrix(self, name: str) -> np.ndarray:
+        matrix = np.full((len(self.tasks), len(self.tasks)), np.nan)
+        for row, task in enumerate(self.tasks):
+            matrix[row, : row + 1] = np.array(task.get(name), dtype=float)  # None becomes NaN
+        return matrix
+
+    def _counts(self, name: str) -> np.ndarray:
+        rows = [task.get(name, [0] * len(self.layers)) for task in self.tasks]
+        return np.array(rows, dtype=int).reshape(len(self.tasks), len(self.layers))
+
+
+def load_result(path: str | os.PathLike[str]) -> Result:
+    """Open a file written by `Result.save`."""
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise FileFormatError(f"{path} is not a cltoolkit result, or is damaged: it is not JSON ({error}).") from None
+    return Result.from_dict(content, path)
+
+
+def average_accuracy(accuracy: np.ndarray) -> float:
+    """ACC (API Eq. 12): the mean accuracy over all tasks, once the last is learned."""
+    return float(accuracy[-1].mean()) if len(accuracy) else float("nan")
+
+
+def backward_transfer(accuracy: np.ndarray) -> float:
+    """BWT (API Eq. 12): the mean change on each earlier task since it was learned. Zero if there is none."""
+    return float((accuracy[-1] - accuracy.diagonal())[:-1].mean()) if len(accuracy) > 1 else 0.0

@@ -1,0 +1,72 @@
+"""A run's state between two tasks, as a file that loads without executing code (docs/formats.md)."""
+
+import io
+import zipfile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cltoolkit.files import FileFormatError, check_header, header
+
+FORMAT_VERSION = 1
+_OBJECT = "state of an object"  # the key that marks one
+
+
+def encode(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save({**header("checkpoint", FORMAT_VERSION), **state}, buffer)
+    return buffer.getvalue()
+
+
+def decode(content: bytes, source: object) -> dict[str, Any]:
+    try:
+        if damaged := zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch.load does not check the checksums
+            raise ValueError(f"bad checksum in {damaged}")
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged archive can fail in almost any way
+        raise FileFormatError(
+            f"{source} is damaged, or is not a checkpoint ({type(error).__name__}). "
+            "It was left as it is. Move or delete it to start the run afresh."
+        ) from error
+    check_header(state, "checkpoint", FORMAT_VERSION, source)
+    return state
+
+
+def pack(value: Any, name: str) -> Any:
+    """`value` as tensors and built-in values alone, which is all that a restricted load accepts."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, dict):
+        return {pack(key, name): pack(item, name) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(pack(item, name) for item in value)
+    if hasattr(value, "state_dict"):
+        return {_OBJECT: pack(value.state_dict(), name)}
+    raise TypeError(
+        f"{name} holds a {type(value).__name__}, which a checkpoint cannot store. Keep tensors, numbers, lists and "
+        "dicts there, or start its name with an underscore if it need not outlive a task."
+    )
+
+
+def unpack(saved: Any, present: Any, device: torch.device) -> Any:
+    """Undo `pack`. Tensors go to `device`, and an object's state goes into its counterpart in `present`."""
+    if isinstance(saved, Tensor):
+        return saved.to(device)
+    if isinstance(saved, dict) and _OBJECT in saved:
+        if not hasattr(present, "load_state_dict"):
+            raise TypeError("To resume, a method must create its objects that have a state_dict in setup().")
+        present.load_state_dict(saved[_OBJECT])
+        return present
+    if isinstance(saved, dict):
+        present = present if isinstance(present, dict) else {}
+        return {key: unpack(item, present.get(key), device) for key, item in saved.items()}
+    if isinstance(saved, list | tuple):
+        present = dict(enumerate(present)) if isinstance(present, list | tuple) else {}
+        return type(saved)(unpack(item, present.get(index), device) for index, item in enumerate(saved))
+    return saved

@@ -1,0 +1,45 @@
+"""What it takes to make a run again, beside its settings."""
+
+import platform
+import subprocess
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cltoolkit.data import Benchmark
+from cltoolkit.devices import hardware_name
+from cltoolkit.version import __version__
+
+
+def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "commit": _commit(),
+        "cltoolkit": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "device": device.type,
+        "hardware": hardware_name(device),
+        "threads": torch.get_num_threads(),
+        "data": benchmark.source,
+        "benchmark_tasks": len(benchmark),
+        "fingerprint": benchmark.fingerprint,
+    }
+
+
+@cache
+def _commit() -> str | None:
+    """The checkout's commit, marked if tracked files have changed since. None for an installed copy."""
+    root = Path(__file__).parents[2]
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--abbrev=12", "--exclude=*", "--dirty=+changes"]
+    try:
+        return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

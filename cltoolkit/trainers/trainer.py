@@ -1,0 +1,168 @@
+"""One run: a method takes a network through a benchmark, task by task."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from cltoolkit.checks import check_count
+from cltoolkit.data import Benchmark, Split
+from cltoolkit.devices import own_random_stream
+from cltoolkit.files import FileFormatError
+from cltoolkit.models import build_network
+from cltoolkit.results import Result
+from cltoolkit.settings import Settings, settings_of
+from cltoolkit.trainers import checkpoint
+from cltoolkit.trainers.loop import evaluate
+from cltoolkit.trainers.method import Method
+from cltoolkit.trainers.provenance import provenance
+from cltoolkit.trainers.task import TrainingTask
+
+STATISTICS_IMAGES = 512  # from which a task's BatchNorm statistics are stored
+
+
+class Trainer:
+    """`cl.prepare` makes one. Call `learn_task` to go on, and look at `network`, `method` and `result` in between.
+
+    Each task draws its random numbers from the seed and its own index alone, so a resumed run repeats an unbroken one.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        benchmark: Benchmark,
+        settings: Settings,
+        seed: int,
+        device: torch.device,
+        name: str,
+        scale: str,
+    ) -> None:
+        self.length = settings.tasks or len(benchmark)
+        check_count(f"tasks, for {benchmark.name!r},", self.length, 1, len(benchmark))
+        self.settings = settings = replace(settings, tasks=self.length)
+        self.method, self.benchmark, self.seed, self.device = method, benchmark, seed, device
+        self.show_progress: Callable[[str], None] = lambda text: None
+        self._measured: dict[str, Any] = {}
+        self._held_out: list[tuple[Split, Split]] = []  # the test and validation images of each task so far
+        self._half_done = False
+
+        with own_random_stream(device, seed):
+            self.network = build_network(settings, benchmark.input_shape, benchmark.class_counts).to(device)
+            if self.network.norms and settings.batch_size < 2:
+                raise ValueError(f"{settings.network!r} has BatchNorm, so batch_size must be at least 2.")
+            size = self._network_size()
+            method.network, method.settings, method.record = self.network, settings, self._record
+            method.show_progress = lambda text: self.show_progress(text)
+            method.setup()
+        all_settings = settings_of(settings) | settings_of(method)
+        facts = provenance(benchmark, device)
+        self.result = Result(name, benchmark.name, scale, seed, all_settings, [*self.network.layers], size, facts, [])
+
+    @property
+    def finished(self) -> bool:
+        return len(self.result.tasks) == self.length
+
+    def task(self, index: int) -> TrainingTask:
+        """The training and validation images of any task, counted from 0, as this run splits them."""
+        return TrainingTask.cut(self.benchmark.tasks[index].train, index, self.settings, self.seed, self.device)
+
+    def learn_task(self) -> Result:
+        """Learn the next task, test all tasks so far, and return the result up to here."""
+        if self.finished:
+            raise ValueError(f"All {self.length} tasks of this run are learned. Prepare a new run to start again.")
+        if self._half_done:
+            raise ValueError(
+                "This run was stopped inside a task. Its result is still good; prepare a new run to go on."
+            )
+        task, method = self.task(len(self.result.tasks)), self.method
+        self._measured, self._half_done = {}, True
+        with own_random_stream(self.device, self.seed, task.index), torch.enable_grad():
+            with self._timed("before"):
+                method.before_task(task)
+            with self._timed("train"):
+                method.learn(task)
+            with self._timed("after"):
+                if self.settings.norm == "stored" and self.network.norms:
+                    self.network.store_statistics(task.train.sample(STATISTICS_IMAGES)[0], task.index)
+                self.network.eval()
+                method.after_task(task)
+            with self._timed("test"):
+                self._test(task)
+        self._record(store=method.stored_scalars(), added_parameters=self._network_size() - self.result.parameters)
+        self.result, self._half_done = replace(self.result, tasks=[*self.result.tasks, self._measured]), False
+        return self.result
+
+    def checkpoint(self) -> bytes:
+        """The run's whole state after its last finished task."""
+        network = checkpoint.pack(self.network.state_dict(), "The network")
+        return checkpoint.encode(
+            {"result": self.result.to_dict(), "method": self.method.state_dict(), "network": network}
+        )
+
+    def resume(self, content: bytes, source: object = "The checkpoint") -> None:
+        """Go on from a checkpoint of this same run."""
+        if self.result.tasks or self._half_done:
+            raise ValueError("Only a run that has not started can resume. Prepare a new one.")
+        state = checkpoint.decode(content, source)
+        saved = Result.from_dict(state.get("result"), source, origin="live")
+        if differences := _differences(saved, self.result):
+            raise FileFormatError(
+                f"{source} belongs to another run ({'; '.join(differences)}). "
+                "It was left as it is. Use its settings, or another checkpoint file."
+            )
+        self._half_done = True
+        with own_random_stream(self.device):
+            self.method.load_state_dict(state["method"])
+        self.network.load_state_dict(state["network"])
+        self.network.eval()
+        self.result, self._half_done = replace(self.result, tasks=saved.tasks), False
+
+    def _test(self, task: TrainingTask) -> None:
+        for index in range(len(self._held_out), task.index + 1):
+            validation = (task if index == task.index else self.task(index)).validation
+            self._held_out.append((self.benchmark.tasks[index].test.to(self.device), validation))
+        for name, splits in zip(("accuracy", "validation"), zip(*self._held_out, strict=True), strict=True):
+            scores = [
+                evaluate(self.network, split, index, self.settings)[0] if len(split) else None
+                for index, split in enumerate(splits)
+            ]
+            self._record(**{name: scores})
+
+    def _record(self, **values: Any) -> None:
+        self._measured |= {name: _rounded(value) for name, value in values.items()}
+
+    def _network_size(self) -> int:
+        return sum(parameter.numel() for parameter in self.network.parameters())
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._record(**{f"seconds_{stage}": round(time.perf_counter() - start, 4)})
+
+
+def _rounded(value: Any) -> Any:
+    """A measurement as JSON can hold it: six digits are more than float32 training can mean, and NaN is null."""
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if np.isfinite(value) else None
+    return value
+
+
+def _differences(saved: Result, wanted: Result) -> list[str]:
+    def identity(result: Result) -> dict[str, Any]:
+        run = {"method": result.method, "benchmark": result.benchmark, "seed": result.seed}
+        return {**run, "data fingerprint": result.provenance.get("fingerprint"), **result.settings}
+
+    there, here = identity(saved), identity(wanted)
+    # A setting that the checkpoint lacks was added in a later release.
+    return [
+        f"{name} is {there[name]!r}, not {here[name]!r}" for name in there if there[name] != here.get(name, there[name])
+    ]
