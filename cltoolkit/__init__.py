@@ -1,0 +1,39 @@
+"""Gradient-projection continual learning: GPM, DualGPM, API and Space Decoupling."""
+
+from cltoolkit import data, diagnostics, memories, models, subspace
+from cltoolkit.experiments import METHODS, Job, command_for, grid, last_result, prepare, recorded, run, study, sweep
+from cltoolkit.files import FileFormatError
+from cltoolkit.memories import GPM, Decoupling, DualGPM, SpaceDecoupling
+from cltoolkit.methods import added_channels
+from cltoolkit.results import Result, load_result
+from cltoolkit.trainers import DivergenceError, Method
+from cltoolkit.version import __version__
+
+__all__ = [
+    "GPM",
+    "METHODS",
+    "Decoupling",
+    "DivergenceError",
+    "DualGPM",
+    "FileFormatError",
+    "Job",
+    "Method",
+    "Result",
+    "SpaceDecoupling",
+    "__version__",
+    "added_channels",
+    "command_for",
+    "data",
+    "diagnostics",
+    "grid",
+    "last_result",
+    "load_result",
+    "memories",
+    "models",
+    "prepare",
+    "recorded",
+    "run",
+    "study",
+    "subspace",
+    "sweep",
+]

@@ -1,0 +1,145 @@
+"""The `cltoolkit` command."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cltoolkit as cl
+from cltoolkit.checks import check_name
+from cltoolkit.experiments.records import RECORDS
+from cltoolkit.experiments.studies import STUDIES
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.action(options))
+    except (ValueError, OSError) as error:
+        print(f"cltoolkit: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("cltoolkit: interrupted. A sweep, or a run with a checkpoint, goes on if you repeat it.", file=sys.stderr)
+        return 130
+
+
+def _run(options: argparse.Namespace) -> int:
+    job = cl.Job(options.method, _benchmark(options), options.scale, options.seed, _settings(options))
+    if options.out:
+        if options.out.is_dir():
+            raise ValueError(f"{options.out} is a folder. Give --out the name of a file, such as result.json.")
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+    result = cl.run(
+        job.method, job.benchmark, job.scale, job.seed, options.device, checkpoint=options.checkpoint, **job.settings
+    )
+    print(result)
+    print("Accuracy on each task at the end:", " ".join(f"{value:.1f}" for value in result.accuracy[-1]))
+    if options.out:
+        result.save(options.out)
+        print(f"Saved to {options.out}")
+    return 0
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    vary = {name: value if isinstance(value, list) else [value] for name, value in _pairs(options.vary, True).items()}
+    jobs = cl.grid(options.methods, _benchmark(options), options.scale, options.seeds, vary, **_settings(options))
+    return _run_jobs(jobs, options)
+
+
+def _study(options: argparse.Namespace) -> int:
+    if not options.names:
+        for name, study in STUDIES.items():
+            print(f"{name:22}{study.__doc__}")
+        return 0
+    for name in options.names:
+        check_name("study", name, STUDIES)
+    options.out = RECORDS if options.record else options.out
+    return _run_jobs([job for name in options.names for job in STUDIES[name](options.benchmark)], options)
+
+
+def _run_jobs(jobs: list[cl.Job], options: argparse.Namespace) -> int:
+    report = cl.sweep(jobs, options.out, device=options.device, workers=options.workers, scheduler=options.scheduler)
+    print(f"{'validation':>14}{'test':>14}\n{'ACC':>7}{'BWT':>7}{'ACC':>7}{'BWT':>7}  seed  run")
+    for result in report.results:
+        scores = (result.validation_acc, result.validation_bwt, result.acc, result.bwt)
+        changed = " ".join(f"{name}={value}" for name, value in cl.experiments.departures(result).items())
+        print("".join(f"{score:7.1f}" for score in scores), f"{result.seed:5}  {result.method} {changed}")
+    print(report)
+    return int(bool(report.failures))
+
+
+def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
+    if options.benchmark in cl.data.BENCHMARKS or not Path(options.benchmark).expanduser().is_dir():
+        if options.image_size is not None:
+            raise ValueError(f"--image-size is for a folder of images, and {options.benchmark!r} is not one.")
+        return str(options.benchmark)
+    cut = {} if options.tasks is None else {"tasks": options.tasks}
+    benchmark = cl.data.from_folder(Path(options.benchmark).expanduser(), size=options.image_size, **cut)
+    print(cl.data.describe(benchmark))
+    return benchmark
+
+
+def _settings(options: argparse.Namespace) -> dict[str, Any]:
+    settings = {"tasks": options.tasks, "epochs": options.epochs, **_pairs(options.set)}
+    if misplaced := sorted(settings.keys() & {"seed", "scale", "device"}):
+        raise ValueError(f"{misplaced[0]} is not a setting. Give it as --{misplaced[0]}.")
+    return settings
+
+
+def _pairs(words: list[str], several: bool = False) -> dict[str, Any]:
+    """NAME=VALUE words, where a value is JSON, a bare word, or a list of either with commas between."""
+    pairs = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise ValueError(f"Write a setting as NAME=VALUE, such as epsilon=0.95, and not as {word!r}.")
+        pairs[name.replace("-", "_")] = _value(f"[{text}]" if several and text.startswith("[") else text)
+    return pairs
+
+
+def _value(text: str) -> Any:
+    spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+    for parse in (json.loads, float):
+        try:
+            return parse(spelt)
+        except ValueError:
+            pass
+    return [_value(part) for part in text.strip("[]()").split(",") if part] if "," in text else text.strip()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cltoolkit", description=cl.__doc__)
+    parser.add_argument("--version", action="version", version=cl.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = commands.add_parser("run", help="train one method on one benchmark")
+    sweep = commands.add_parser("sweep", help="run a grid of methods, settings and seeds")
+    study = commands.add_parser("study", help="make the runs behind the lessons and the presets again")
+    for command, action in ((run, _run), (sweep, _sweep), (study, _study)):
+        command.set_defaults(action=action)
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+
+    run.add_argument("method", help=", ".join(cl.METHODS))
+    sweep.add_argument("methods", nargs="+", help=", ".join(cl.METHODS))
+    for command in (run, sweep):
+        command.add_argument("benchmark", help=f"{', '.join(cl.data.BENCHMARKS)}, or a folder of images")
+        command.add_argument("--scale", help="quick, laptop or paper")
+        command.add_argument("--tasks", type=int, help="stop after this many; for a folder, how many to cut it into")
+        command.add_argument("--epochs", type=int)
+        command.add_argument("--image-size", type=int, metavar="PIXELS", help="what to resize a folder's images to")
+        command.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
+
+    run.add_argument("--seed", type=int, default=0)
+    run.add_argument("--out", type=Path, metavar="FILE", help="save the result here, as JSON")
+    run.add_argument("--checkpoint", type=Path, metavar="FILE", help="save here after every task, and resume from it")
+    sweep.add_argument("--seeds", type=int, nargs="+", default=[0])
+    sweep.add_argument("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B,C")
+    study.add_argument("names", nargs="*", metavar="NAME", help="leave out to list the studies")
+    study.add_argument("--benchmark", default="rotated-fashion")
+    study.add_argument("--record", action="store_true", help="write into the package's own recorded runs")
+    for command in (sweep, study):
+        command.add_argument("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="default: runs")
+        command.add_argument("--workers", type=int, help="runs at once; default: one for each core or GPU")
+        command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
+    return parser

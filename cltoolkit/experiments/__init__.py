@@ -1,0 +1,23 @@
+"""Presets, the table of method names, single runs, sweeps and the recorded runs."""
+
+from cltoolkit.experiments.job import Job
+from cltoolkit.experiments.records import command_for, departures, recorded
+from cltoolkit.experiments.registry import METHODS
+from cltoolkit.experiments.running import last_result, prepare, run
+from cltoolkit.experiments.studies import study
+from cltoolkit.experiments.sweeps import SweepReport, grid, sweep
+
+__all__ = [
+    "METHODS",
+    "Job",
+    "SweepReport",
+    "command_for",
+    "departures",
+    "grid",
+    "last_result",
+    "prepare",
+    "recorded",
+    "run",
+    "study",
+    "sweep",
+]

@@ -1,0 +1,99 @@
+"""Where a sweep's runs go: local processes, the user's own executor, or a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from cltoolkit.checks import check_count
+from cltoolkit.devices import choose_device
+
+
+class Workers:
+    """An executor, how many runs to keep on it at once, and the device to ask for."""
+
+    def __init__(self, executor: Executor, slots: Callable[[], int], device: str) -> None:
+        self.executor, self.slots, self.device = executor, slots, device
+
+    def submit(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """Start `function(*arguments, device)`."""
+        return self.executor.submit(function, *arguments, self.device)
+
+
+class LocalWorkers(Workers):
+    """A process for each slot, so that one which dies takes no other run with it, and each keeps to one GPU."""
+
+    def __init__(self, count: int, device: str) -> None:
+        spread = str(choose_device(device)) == "cuda"
+        self.devices = [f"cuda:{slot % torch.cuda.device_count()}" if spread else device for slot in range(count)]
+        self.threads = max(1, available_cores() // count)
+        self.processes = [self._start() for _ in range(count)]
+        self.slots = lambda: count
+
+    def submit(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        try:
+            return self.processes[slot].submit(function, *arguments, self.devices[slot])
+        except BrokenExecutor:
+            self.processes[slot] = self._start()
+            return self.processes[slot].submit(function, *arguments, self.devices[slot])
+
+    def stop(self) -> None:
+        for pool in self.processes:
+            for process in list(pool._processes.values()):  # shutdown alone would wait for the task in progress
+                process.terminate()
+            pool.shutdown(cancel_futures=True)
+
+    def _start(self) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,))
+
+
+def available_cores() -> int:
+    """The cores that torch would use, which respects OMP_NUM_THREADS, or fewer if this process may not use them all."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, torch.get_num_threads())
+
+
+@contextmanager
+def workers_for(
+    jobs: int, device: str, count: int | None, executor: Executor | None, scheduler: str | None
+) -> Iterator[Workers]:
+    if count is not None:
+        check_count("workers", count)
+    if executor is not None and scheduler is not None:
+        raise ValueError("Pass either an executor or a scheduler, not both.")
+    if executor is not None:
+        yield Workers(executor, lambda: count or getattr(executor, "_max_workers", None) or available_cores(), device)
+    elif scheduler is not None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ValueError('A scheduler needs Dask. In the cltoolkit folder, run: pip install ".[dask]"') from None
+        with Client(scheduler, set_as_default=False) as client:
+            # Asked again at every step, since a Slurm queue hands out workers over time.
+            yield Workers(client.get_executor(pure=False), lambda: count or len(client.nthreads()) + 1, device)
+    else:
+        chosen = str(choose_device(device))
+        usual = {"cpu": available_cores(), "cuda": torch.cuda.device_count()}.get(chosen, 1)
+        local = LocalWorkers(min(jobs, count or usual), device)
+        try:
+            yield local
+        finally:
+            local.stop()
+
+
+def _start_worker(threads: int) -> None:
+    torch.set_num_threads(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's to handle
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,109 @@
+"""One run, described: a method, a benchmark, a scale, a seed and whatever departs from the preset."""
+
+import copy
+import hashlib
+import json
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from cltoolkit import data
+from cltoolkit.checks import check_count, check_name
+from cltoolkit.devices import choose_device
+from cltoolkit.experiments.presets import choose_scale, preset
+from cltoolkit.experiments.registry import METHODS
+from cltoolkit.settings import Settings, plain, settings_of, with_settings
+from cltoolkit.trainers import Method, Trainer
+
+MethodLike = str | Method | type[Method]
+# A preset gives these for its own network, so they lapse when another network is asked for.
+_NETWORK_SPECIFIC = ("widths", "dropout", "layer_samples")
+
+
+@dataclass
+class Job:
+    """Making one checks every name and value, before any data is loaded."""
+
+    method: MethodLike
+    benchmark: str | data.Benchmark
+    scale: str | None = None
+    seed: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.benchmark, data.Benchmark):
+            check_name("benchmark", self.benchmark, data.BENCHMARKS)
+        self.scale = choose_scale(self.benchmark_name, self.scale)
+        check_count("seed", self.seed, 0)
+        self.seed = int(self.seed)
+        unset = {name for name in ("tasks", "epochs") if self.settings.get(name) is None}
+        self.settings = {name: plain(value) for name, value in self.settings.items() if name not in unset}
+        self.configured()
+
+    @property
+    def method_name(self) -> str:
+        return self.method if isinstance(self.method, str) else type(self._template()).__name__
+
+    @property
+    def benchmark_name(self) -> str:
+        return self.benchmark if isinstance(self.benchmark, str) else self.benchmark.name
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        method, settings = self.configured()
+        return settings_of(settings) | settings_of(method)
+
+    @property
+    def name(self) -> str:
+        """A file name that differs between jobs whose settings differ."""
+        fingerprint = None if isinstance(self.benchmark, str) else self.benchmark.fingerprint
+        settings = {name: float(v) if type(v) is int else v for name, v in self.all_settings.items()}  # K=10 is K=10.0
+        digest = hashlib.sha256(json.dumps([settings, fingerprint], sort_keys=True, default=repr).encode()).hexdigest()
+        words = f"{self.benchmark_name}_{self.scale}_{self.method_name}_{digest[:8]}_seed{self.seed}"
+        return re.sub(r"[^\w+-]", "-", words)
+
+    @property
+    def command(self) -> str:
+        """The command line that makes this run."""
+        values = {name: json.dumps(value, separators=(",", ":"), default=repr) for name, value in self.settings.items()}
+        words = ["cltoolkit", "run", self.method_name, self.benchmark_name, "--scale", str(self.scale)]
+        words += ["--seed", str(self.seed)] + ["--set"] * bool(values)
+        return shlex.join(words + [f"{name}={text.strip(chr(34))}" for name, text in values.items()])
+
+    def configured(self) -> tuple[Method, Settings]:
+        """A fresh method and the training settings, with the preset and this job's own values applied."""
+        template = self._template()
+        known = settings_of(Settings()) | settings_of(template)
+        for name in self.settings:
+            owners = [other for other, method in METHODS.items() if name in settings_of(method)]
+            if name not in known and owners:
+                raise ValueError(f"{self.method_name!r} has no setting {name!r}. It belongs to {', '.join(owners)}.")
+            check_name("setting", name, known)
+        named = isinstance(self.method, str)
+        values = preset(self.method_name if named else "", self.benchmark_name, str(self.scale))
+        if self.settings.get("network", values["network"]) != values["network"]:
+            values = {name: value for name, value in values.items() if name not in _NETWORK_SPECIFIC}
+        values |= self.settings
+        # The user's own method keeps its own defaults.
+        return with_settings(template, values if named else self.settings), with_settings(Settings(), values)
+
+    def prepare(self, device: str | torch.device = "auto") -> Trainer:
+        chosen = choose_device(device)
+        benchmark = data.load(self.benchmark) if isinstance(self.benchmark, str) else self.benchmark
+        method, settings = self.configured()
+        return Trainer(method, benchmark, settings, self.seed, chosen, self.method_name, str(self.scale))
+
+    def _template(self) -> Method:
+        if isinstance(self.method, Method):
+            return copy.deepcopy(self.method)
+        if isinstance(self.method, type) and issubclass(self.method, Method):
+            return self.method()
+        if not isinstance(self.method, str):
+            raise ValueError(
+                f"method must be a name such as 'dualgpm', or a subclass of cl.Method, not {self.method!r}."
+            )
+        check_name("method", self.method, METHODS)
+        return copy.deepcopy(METHODS[self.method])

@@ -1,0 +1,59 @@
+"""The recorded runs that ship with the package."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cltoolkit.experiments.job import Job
+from cltoolkit.experiments.registry import METHODS
+from cltoolkit.results import Result, load_result
+from cltoolkit.settings import Settings, settings_of
+
+RECORDS = Path(__file__).parent / "recorded"
+
+
+def recorded(method: str, benchmark: str, scale: str | None = None, **settings: Any) -> list[Result]:
+    """The shipped results of `cl.run` with these arguments, one for each recorded seed."""
+    job = Job(method, benchmark, scale, settings=settings)
+    if found := records_of(job):
+        return found
+    others = sorted({str(departures(result) or "the preset") for result in _shelf(job)})
+    known = f" Recorded for this method and benchmark: {'; '.join(others)}." if others else ""
+    raise LookupError(f"There is no such recorded run. To make it, use: {job.command}.{known}")
+
+
+def records_of(job: Job) -> list[Result]:
+    """The recorded runs that differ from `job` in nothing but their seed, or in having measured more."""
+    wanted = job.all_settings
+    measured = set(wanted.pop("measure", ()))
+    defaults = settings_of(Settings()) | settings_of(METHODS[job.method_name])  # for settings newer than a record
+    by_seed = {}
+    for result in _shelf(job):
+        theirs = defaults | result.settings
+        if wanted["tasks"] is None and theirs["tasks"] == result.provenance["benchmark_tasks"]:
+            theirs["tasks"] = None
+        if measured <= set(theirs.pop("measure", ())) and theirs == wanted:
+            by_seed[result.seed] = result
+    return [by_seed[seed] for seed in sorted(by_seed)]
+
+
+def departures(result: Result) -> dict[str, Any]:
+    """The settings in which a run of a named method departs from today's preset."""
+    usual = Job(result.method, result.benchmark, result.scale).all_settings
+    usual["tasks"] = result.provenance["benchmark_tasks"]
+    return {name: value for name, value in result.settings.items() if value != usual.get(name)}
+
+
+def command_for(result: Result) -> str:
+    """The command line that makes this run again."""
+    return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
+
+
+def _shelf(job: Job) -> list[Result]:
+    return [_load(path) for path in sorted(RECORDS.glob(f"{job.benchmark_name}_{job.scale}_{job.method_name}_*.json"))]
+
+
+@cache
+def _load(path: Path) -> Result:
+    return replace(load_result(path), origin="recorded")

@@ -1,0 +1,23 @@
+"""The methods that have a name. The projection methods are rows of a table: a memory, and an input map."""
+
+from cltoolkit.methods.adam_nscl import AdamNSCL
+from cltoolkit.methods.api import AdaptiveGrowth, EqualGrowth
+from cltoolkit.methods.projection import Projection
+from cltoolkit.methods.protection import Decoupled, WithDualGPM, WithGPM, WithNullSpace, WithSoftGPM, WithTRGP
+from cltoolkit.methods.trgp import TrustRegion
+from cltoolkit.trainers import Method
+
+METHODS: dict[str, Method] = {
+    "finetune": Method(),
+    "gpm": Projection(WithSoftGPM()),
+    "dualgpm": Projection(WithDualGPM()),
+    "api": Projection(WithDualGPM(), AdaptiveGrowth()),
+    "api-gpm": Projection(WithGPM(), AdaptiveGrowth()),
+    "api-equal": Projection(WithDualGPM(), EqualGrowth()),
+    "trgp": Projection(WithTRGP(), TrustRegion()),
+    "adam-nscl": AdamNSCL(WithNullSpace()),
+    "gpm+sd": Projection(Decoupled(WithGPM())),
+    "api+sd": Projection(Decoupled(WithGPM()), AdaptiveGrowth()),
+    "trgp+sd": Projection(Decoupled(WithTRGP()), TrustRegion()),
+    "adam-nscl+sd": AdamNSCL(Decoupled(WithNullSpace())),
+}

@@ -1,0 +1,151 @@
+"""Many runs, on any `concurrent.futures` executor.
+
+A worker gets a job and its checkpoint as bytes, learns a task or a few, and sends back the new checkpoint. Only the
+client touches the disk, so workers need not share one, and a lost worker costs no more than the task it was on.
+"""
+
+import itertools
+import math
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cltoolkit.data import Benchmark
+from cltoolkit.experiments.executors import Workers, workers_for
+from cltoolkit.experiments.job import Job, MethodLike
+from cltoolkit.experiments.running import progress_bar
+from cltoolkit.files import write_atomically
+from cltoolkit.results import Result, load_result
+
+MAX_JOBS = 100_000
+SECONDS_PER_TRIP = 3.0  # tasks quicker than this share a trip to the worker, and so a checkpoint
+_ATTEMPTS = 3  # for a task whose worker dies
+
+
+@dataclass
+class SweepReport:
+    results: list[Result] = field(default_factory=list)  # in the order of the jobs, with those that were done before
+    failures: list[tuple[Job, str]] = field(default_factory=list)
+    skipped: int = 0
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.results) - self.skipped} run, {self.skipped} done before, {len(self.failures)} failed"
+        return "\n".join([counts, *(f"FAILED {job.command}\n  {reason}" for job, reason in self.failures)])
+
+
+def grid(
+    methods: MethodLike | Sequence[MethodLike],
+    benchmark: str | Benchmark,
+    scale: str | None = None,
+    seeds: Iterable[int] = (0,),
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    **settings: Any,
+) -> list[Job]:
+    """A job for each method, seed and combination of the values in `vary`. `settings` hold for all of them."""
+    chosen = list(methods) if isinstance(methods, list | tuple) else [methods]
+    axes = {}
+    for name, values in {"seeds": seeds, **(vary or {})}.items():
+        axes[name] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+        if not axes[name]:
+            raise ValueError(f"{name} must be a list of at least one value to try, but it is {values!r}.")
+    if (count := len(chosen) * math.prod(map(len, axes.values()))) > MAX_JOBS:
+        raise ValueError(f"This grid has {count:,} runs, and the limit is {MAX_JOBS:,}. Vary fewer settings at once.")
+    return [
+        Job(method, benchmark, scale, seed, settings | dict(zip(vary or {}, values, strict=True)))
+        for method, seed, *values in itertools.product(chosen, *axes.values())
+    ]
+
+
+def sweep(
+    jobs: Iterable[Job],
+    out: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> SweepReport:
+    """Run the jobs, and save each result in the folder `out`.
+
+    What is already there is skipped, what was begun is resumed, and a run that fails is reported while the others go
+    on. Runs go to local processes, or to your own `executor`, or to the Dask `scheduler` at this address. `workers` is
+    how many are in progress at once.
+    """
+    folder, by_name = Path(out), {job.name: job for job in jobs}
+    folder.mkdir(parents=True, exist_ok=True)
+    waiting = deque(name for name in by_name if not (folder / f"{name}.json").exists())
+    done_before, failures = set(by_name) - set(waiting), {}
+    if waiting:
+        with workers_for(len(waiting), device, workers, executor, scheduler) as pool:
+            failures = _work_through(waiting, by_name, folder, pool, progress)
+
+    report = SweepReport()
+    for name, job in by_name.items():
+        if name not in failures:
+            try:
+                report.results.append(load_result(folder / f"{name}.json"))
+                report.skipped += name in done_before
+            except (OSError, ValueError) as error:
+                failures[name] = f"{error} It was left as it is; delete it to run this job again."
+        if name in failures:
+            report.failures.append((job, failures[name]))
+    return report
+
+
+def advance(job: Job, checkpoint: bytes | None, device: str) -> tuple[Result, bytes | None]:
+    """A worker's part: go on for a task or a few. Returns the result so far, and a checkpoint unless it is final."""
+    trainer, start = job.prepare(device), time.monotonic()
+    if checkpoint is not None:
+        trainer.resume(checkpoint, f"{job.name}.ckpt")
+    while not trainer.finished:
+        trainer.learn_task()
+        if time.monotonic() - start >= SECONDS_PER_TRIP:
+            break
+    return trainer.result, None if trainer.finished else trainer.checkpoint()
+
+
+def _work_through(
+    waiting: deque[str], jobs: dict[str, Job], folder: Path, pool: Workers, progress: bool
+) -> dict[str, str]:
+    """Returns the reason for each job that failed."""
+    failures: dict[str, str] = {}
+    lost: Counter[str] = Counter()
+    running: dict[Future[Any], tuple[str, int]] = {}  # -> the job's name, and the slot that it occupies
+    with progress_bar(progress, desc="sweep", total=len(waiting), unit="run") as bar:
+        try:
+            while waiting or running:
+                for slot in sorted(set(range(pool.slots())) - {slot for _, slot in running.values()})[: len(waiting)]:
+                    name = waiting.popleft()
+                    path = folder / f"{name}.ckpt"
+                    saved = path.read_bytes() if path.exists() else None
+                    running[pool.submit(slot, advance, jobs[name], saved)] = name, slot
+                for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
+                    name, _ = running.pop(future)
+                    try:
+                        result, checkpoint = future.result()
+                    except Exception as error:
+                        lost[name] += 1
+                        if isinstance(error, BrokenExecutor) and lost[name] < _ATTEMPTS:
+                            waiting.appendleft(name)
+                        else:
+                            failures[name] = f"{type(error).__name__}: {error}"
+                            bar.update()
+                        continue
+                    if checkpoint is None:
+                        result.save(folder / f"{name}.json")
+                        (folder / f"{name}.ckpt").unlink(missing_ok=True)
+                        bar.update()
+                    else:
+                        write_atomically(folder / f"{name}.ckpt", checkpoint)
+                        waiting.appendleft(name)  # finish what is begun before beginning more
+                    del lost[name]
+        finally:
+            for future in running:
+                future.cancel()
+    return failures

@@ -1,0 +1,76 @@
+"""Adaptive Plasticity Improvement: lines 7 and 8 of API Algorithm 2. The other lines are `Projection`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from cltoolkit.checks import check_count, check_name, check_number
+from cltoolkit.memories import Memory
+from cltoolkit.methods.adaptation import Adaptation
+from cltoolkit.methods.projection import Projection
+from cltoolkit.models.input_maps import Expansion
+from cltoolkit.models.layers import InputMap, SharedConv2d, SharedLayer
+from cltoolkit.trainers import TrainingTask
+
+MAX_CHANNELS_PER_TASK = 1000
+
+
+def added_channels(grr: float, rho: float = 0.5, K: float = 10, rounding: str = "nearest") -> int:
+    """API Eq. 11: K times the layer's shortfall of GRR below ρ. The authors' code rounds "up" instead."""
+    check_number("rho", rho, 0, 1)
+    check_number("K", K, 0, MAX_CHANNELS_PER_TASK)
+    check_name("rounding", rounding, ("nearest", "up"))
+    wanted = max(K * (rho - grr), 0)
+    return math.floor(wanted + 0.5) if rounding == "nearest" else math.ceil(wanted)
+
+
+@dataclass(frozen=True)
+class _Growth(Adaptation):
+    growing: str = "all"  # or "convolutions", as in the authors' LeNet
+
+    def __post_init__(self) -> None:
+        check_name("growing", self.growing, ("all", "convolutions"))
+
+    def channels_for(self, grr: float) -> int:
+        raise NotImplementedError
+
+    def input_map(self, layer: SharedLayer, memory: Memory) -> InputMap:
+        return Expansion(layer.weight.shape[1])
+
+    def adapt(self, method: Projection, task: TrainingTask, grr: dict[str, float]) -> tuple[dict[str, Any], bool]:
+        added = {}
+        for name, layer in method.network.layers.items():
+            may_grow = task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
+            added[name] = self.channels_for(grr[name]) if may_grow else 0
+            method.memories[name].grow(added[name] * layer.weight[0, 0].numel())  # API Eq. 9; k² coordinates a channel
+            layer.input_map.add_task(layer, added[name])
+        method.record(grr_before=list(grr.values()), added_channels=list(added.values()))
+        return added, any(added.values())
+
+
+@dataclass(frozen=True)
+class AdaptiveGrowth(_Growth):
+    rho: float = 0.5  # the GRR that a layer should have
+    K: float = 10.0  # channels for each unit of shortfall
+    rounding: str = "nearest"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.channels_for(1.0)  # checks the settings before any training
+
+    def channels_for(self, grr: float) -> int:
+        return added_channels(grr, self.rho, self.K, self.rounding)
+
+
+@dataclass(frozen=True)
+class EqualGrowth(_Growth):
+    """The ablation of API Table 4."""
+
+    C: int = 1  # channels for each layer and task
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("C", self.C, 0, MAX_CHANNELS_PER_TASK)
+
+    def channels_for(self, grr: float) -> int:
+        return self.C

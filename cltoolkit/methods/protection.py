@@ -1,0 +1,91 @@
+"""The first axis of a projection method: which memory each layer gets, and the settings that go with it."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from cltoolkit.checks import check_epsilon, check_number
+from cltoolkit.memories import GPM, Decoupling, DualGPM, Memory, NullSpace, SpaceDecoupling, TRGPMemory, rules
+
+
+@dataclass(frozen=True)
+class Protection:
+    def memory(self, dim: int) -> Memory:
+        raise NotImplementedError
+
+    def threshold(self, task: int, tasks: int) -> float:
+        """The ε of the update after this task, counted from 0."""
+        return 1.0
+
+    def rule(self) -> rules.Rule:
+        """How this method chooses a task's own space, for Space Decoupling to build on."""
+        return rules.strongest_directions
+
+
+@dataclass(frozen=True)
+class _ByEnergy(Protection):
+    epsilon: float = 0.97  # the share of the first task's input energy to protect
+    ramp: float = 1.0  # how far ε climbs towards 1 over the whole benchmark
+
+    def __post_init__(self) -> None:
+        check_epsilon(self.epsilon)
+        check_number("ramp", self.ramp, 0, 1)
+
+    def threshold(self, task: int, tasks: int) -> float:
+        return self.epsilon + self.ramp * (1 - self.epsilon) * task / tasks
+
+
+@dataclass(frozen=True)
+class WithGPM(_ByEnergy):
+    def memory(self, dim: int) -> Memory:
+        return GPM(dim)
+
+
+@dataclass(frozen=True)
+class WithSoftGPM(_ByEnergy):
+    zeta: float = 0.0  # SD Eq. 8
+
+    def memory(self, dim: int) -> Memory:
+        return GPM(dim, self.zeta)
+
+
+@dataclass(frozen=True)
+class WithDualGPM(_ByEnergy):
+    def memory(self, dim: int) -> Memory:
+        return DualGPM(dim)
+
+
+@dataclass(frozen=True)
+class WithTRGP(_ByEnergy):
+    def memory(self, dim: int) -> Memory:
+        return TRGPMemory(dim)
+
+    def rule(self) -> rules.Rule:
+        return rules.pooled_directions
+
+
+@dataclass(frozen=True)
+class WithNullSpace(Protection):
+    cutoff: float = 10.0  # Adam-NSCL's a
+
+    def __post_init__(self) -> None:
+        check_number("cutoff", self.cutoff, 1)
+
+    def memory(self, dim: int) -> Memory:
+        return NullSpace(dim, self.cutoff)
+
+    def rule(self) -> rules.Rule:
+        return partial(rules.directions_above_cutoff, cutoff=self.cutoff)
+
+
+@dataclass(frozen=True)
+class Decoupled(Protection):
+    """Space Decoupling on top of another method, which gives it the rule and the threshold for each task's space."""
+
+    base: Protection
+    decoupling: Decoupling = field(default_factory=Decoupling)
+
+    def memory(self, dim: int) -> Memory:
+        return SpaceDecoupling(dim, self.decoupling, self.base.rule())
+
+    def threshold(self, task: int, tasks: int) -> float:
+        return self.base.threshold(task, tasks)
