@@ -12,7 +12,8 @@ OWN_DATA = "any other benchmark"
 _QUICK: Values = {"network": "mlp", "widths": (64, 64), "epochs": 5, "lr": 0.1, "samples": 300}
 _QUICK_CONV: Values = {"network": "convnet", "widths": (8, 16, 64), "epochs": 3, "lr": 0.05, "samples": 200}
 
-_LAPTOP: Values = {"epochs": 6, "lr": 0.05, "samples": 250}
+# The last epoch is at a quarter of the rate, so that a task does not end on one noisy step.
+_LAPTOP: Values = {"epochs": 5, "lr": 0.05, "milestones": (4,), "lr_divisor": 4.0, "samples": 250}
 _LAPTOP_ALEXNET: Values = _LAPTOP | {
     "network": "alexnet",
     "widths": (16, 32, 64, 512, 512),
@@ -47,7 +48,7 @@ PROTOCOLS: dict[str, dict[str, Values]] = {
         | {"network": "lenet", "epochs": 50, "epsilon": 0.98, "layer_samples": (24, 100, 125, 125)},
     },
     "split-miniimagenet": {
-        "laptop": _LAPTOP_RESNET | {"epochs": 3, "epsilon": 0.985, "ramp": 0.4},
+        "laptop": _LAPTOP_RESNET | {"epochs": 3, "milestones": (2,), "epsilon": 0.985, "ramp": 0.4},
         "paper": _PAPER_RESNET | {"epochs": 10, "epsilon": 0.985, "ramp": 0.4},
     },
     "five-datasets": {
