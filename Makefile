@@ -1,0 +1,27 @@
+PYTHON ?= python3
+DEVICE ?= auto
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: lab test lint notebooks
+
+lab: $(INSTALLED)  ## open the course in JupyterLab
+	$(BIN)/jupyter lab notebooks/00_forgetting.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+
+test: $(INSTALLED)  ## run all tests, on two processes of one thread each
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: $(INSTALLED)  ## run every notebook in full, and store its outputs
+	$(BIN)/python scripts/run_notebooks.py --device $(DEVICE)
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"cltoolkit needs Python 3.11 or later. Name one, as in: make lab PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[lab,dev,dask]"
+	touch $@

@@ -1,0 +1,23 @@
+# conda env create -f environment.yml
+# Every package comes from conda-forge: mixing its numeric packages with pip's can load two OpenMP runtimes.
+name: cltoolkit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - pytorch>=2.6,<3
+  - torchvision>=0.21,<1
+  - numpy>=1.26,<3
+  - matplotlib-base>=3.8,<4
+  - seaborn-base>=0.13,<1
+  - ipywidgets>=7.7,<9
+  - jupyterlab>=4.2,<5
+  - tqdm>=4.66,<5
+  - pillow>=10
+  - platformdirs>=4,<5
+  - pooch>=1.8,<2
+  - pyarrow>=15
+  - pip
+  - pip:
+      - --editable .
