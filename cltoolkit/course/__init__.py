@@ -1,0 +1,20 @@
+"""What the notebooks are built from. Each lesson's explorers and checks are in a module of their own."""
+
+from cltoolkit.course.controls import choice, slider
+from cltoolkit.course.exercise import Mistake, Verdict, exercise, expect, expect_same_space, random_basis
+from cltoolkit.course.explorer import Explorer
+from cltoolkit.course.lesson import Lesson, start
+
+__all__ = [
+    "Explorer",
+    "Lesson",
+    "Mistake",
+    "Verdict",
+    "choice",
+    "exercise",
+    "expect",
+    "expect_same_space",
+    "random_basis",
+    "slider",
+    "start",
+]

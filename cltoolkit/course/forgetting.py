@@ -1,0 +1,136 @@
+"""Notebook 00: forgetting, and how it is measured."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from cltoolkit import plots
+from cltoolkit.course import Explorer, Lesson, choice, exercise, expect, slider
+from cltoolkit.course.explorer import Progress
+from cltoolkit.plots.accuracy import draw_matrix
+from cltoolkit.results import Result, average_accuracy, backward_transfer
+
+LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+
+
+class MatrixExplorer(Explorer):
+    """The accuracy matrix as it fills, and one of its columns as a curve."""
+
+    size = (9.0, 4.0)
+
+    def __init__(self, *results: Result) -> None:
+        self.results = {result.method: result for result in results}
+        self.source = plots.source_label(results)
+        self.count = min(len(result.tasks) for result in results)
+        tasks = range(1, self.count + 1)
+        super().__init__(
+            method=choice("method", list(self.results)),
+            learned=slider("tasks learned", tasks, start=self.count),
+            watched=slider("task to watch", tasks),
+        )
+
+    def frame(self, figure: plots.Picture) -> Any:
+        matrix, history = figure.subplots(1, 2, width_ratios=(1, 1.1))
+        figure.colorbar(draw_matrix(matrix, np.full((self.count, self.count), np.nan)))
+        matrix.set_title("The accuracy matrix")
+        history.set(xlim=(0.5, self.count + 0.5), ylim=(0, 100), ylabel="test accuracy (%)", title="One column")
+        plots.task_axis(history)
+        return matrix, history
+
+    def draw(self, axes: Any, method: str, learned: int, watched: int) -> str:
+        matrix, history = axes
+        accuracy = self.results[method].accuracy[:learned, :learned]
+        edge = learned + 0.5
+        matrix.imshow(accuracy, vmin=0, vmax=100, extent=(0.5, edge, edge, 0.5))
+        history.set_title(f"Column {watched}: the fate of task {watched}")
+        if watched > learned:
+            history.text(0.5, 0.5, f"Task {watched} has not come yet.", ha="center", transform=history.transAxes)
+        else:
+            corner, height = (watched - 0.5, watched - 0.5), learned - watched + 1
+            matrix.add_patch(Rectangle(corner, 1, height, fill=False, edgecolor=plots.WARNING, linewidth=2))
+            column = accuracy[watched - 1 :, watched - 1]
+            tasks = np.arange(watched, learned + 1)
+            history.plot([watched, learned], [column[0]] * 2, ":", color=plots.MUTED, label="when just learned")
+            history.plot(tasks, column, **plots.method_style(method), label=method)
+            history.fill_between(tasks, column, column[0], color=plots.MUTED, alpha=0.12, linewidth=0)
+            history.legend(loc="upper right", ncols=2)
+        scores = f"ACC {average_accuracy(accuracy):.1f} %, BWT {backward_transfer(accuracy):+.1f}"
+        return f"If the stream ended after task {learned}: {scores}"
+
+
+class LearningRateExplorer(Explorer):
+    """Fine-tuning's accuracy against its learning rate. The button adds a run."""
+
+    size = (9.0, 3.4)
+
+    def __init__(self, lesson: Lesson, *results: Result) -> None:
+        self.lesson, self.results = lesson.quick, results
+        self.source = plots.source_label(results)
+        super().__init__(lr=slider("learning rate", LEARNING_RATES, start=0.01))
+
+    def frame(self, figure: plots.Picture) -> Any:
+        axes = figure.subplots()
+        axes.set(xscale="log", xlim=(7e-4, 0.43), ylim=(0, 100), xlabel="learning rate", ylabel="test accuracy (%)")
+        axes.set_xticks(LEARNING_RATES, [f"{lr:g}" for lr in LEARNING_RATES])
+        axes.plot([], [], "o", color=plots.FREE, label="each task when just learned (mean)")
+        axes.plot([], [], "s", color=plots.PROTECTED, label="each task at the end (ACC)")
+        axes.plot([], [], color=plots.WARNING, label="forgotten")
+        axes.legend(loc="upper center", ncols=3)
+        return axes
+
+    def draw(self, axes: Any, lr: float) -> str:
+        runs = {result.settings["lr"]: result for result in [*self.results, *self.trained]}
+        rates = list(runs)
+        fresh, final = [run.accuracy.diagonal().mean() for run in runs.values()], [run.acc for run in runs.values()]
+        axes.axvspan(lr / 1.15, lr * 1.15, ymax=0.87, color=plots.FAINT, alpha=0.6, linewidth=0)
+        axes.vlines(rates, final, fresh, color=plots.WARNING)
+        axes.plot(rates, fresh, "o", color=plots.FREE, markersize=9)
+        axes.plot(rates, final, "s", color=plots.PROTECTED, markersize=6)
+        if lr not in runs:
+            return f"No run at {lr:g} yet. Guess where its two points will fall, then train."
+        return f"At {lr:g}: ACC {runs[lr].acc:.1f} %, BWT {runs[lr].bwt:+.1f}"
+
+    def train(self, progress: Progress, lr: float) -> Result:
+        return self.lesson.run("finetune", lr=lr, progress=progress)
+
+
+def _example_matrix(tasks: int) -> np.ndarray:
+    values = np.random.default_rng(tasks).uniform(20, 90, (tasks, tasks))
+    return np.where(np.tri(tasks, dtype=bool), values, np.nan)
+
+
+@exercise
+def check_bwt(answer: Callable[[np.ndarray], float]) -> str:
+    for tasks in (5, 2, 12):
+        A = _example_matrix(tasks)
+        wanted = backward_transfer(A)
+        mistakes = {
+            "The sign is reversed. Forgetting makes BWT negative: final minus just learned.": -wanted,
+            "You averaged over all T tasks. The last has had no chance to be forgotten, so divide by T − 1.": (
+                wanted * (tasks - 1) / tasks
+            ),
+            "That is the sum of the changes. BWT is their mean.": wanted * (tasks - 1),
+            "You compared with each task's best accuracy. BWT compares with the diagonal.": (
+                (A[-1] - np.nanmax(A, axis=0))[:-1].mean()
+            ),
+            "You read above the diagonal, which holds NaN. The final accuracies are the last row, A[-1].": np.nan,
+        }
+        expect(answer(A.copy()), wanted, mistakes, f"{tasks} tasks")
+    return "That is the number that `result.bwt` reports."
+
+
+@exercise
+def check_just_learned(answer: Callable[[float, float, int], float]) -> str:
+    for tasks in (5, 2, 20):
+        A = _example_matrix(tasks)
+        acc, bwt, share = average_accuracy(A), backward_transfer(A), (tasks - 1) / tasks
+        mistakes = {
+            "Close, but BWT is a mean over T − 1 tasks and ACC over T, so BWT needs a factor.": acc - bwt,
+            "BWT is what happened after learning. To go back in time, subtract it.": acc + share * bwt,
+            "To go back in time, subtract BWT; and mind that it is a mean over only T − 1 tasks.": acc + bwt,
+            "The factor is upside down. Undo BWT's mean first (× (T − 1)), then divide by T.": acc - bwt / share,
+        }
+        expect(answer(acc, bwt, tasks), A.diagonal().mean(), mistakes, f"{tasks} tasks")
+    return "You can now read a method's plasticity from any table that prints ACC and BWT."

@@ -1,0 +1,63 @@
+"""Quick redraws. Axes, ticks and labels cost most of a figure's time, so they are drawn once and kept as pixels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from cltoolkit.plots.canvas import Picture
+from cltoolkit.plots.scheme import INK, MUTED
+
+_FOOTER = 0.44  # inches, for the caption and the small print
+
+
+class Stage:
+    """A fixed background, on which each call of `show` draws afresh. Use it under `plots.drawing`."""
+
+    def __init__(self, size: tuple[float, float], frame: Callable[[Picture], Any]) -> None:
+        self.figure = figure = Picture(size)
+        footer = _FOOTER / size[1]
+        figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, footer, 1, 1 - footer)))
+        self.axes = frame(figure)
+        self.caption = figure.text(0.5, 0.56 * footer, "", ha="center", color=INK, fontsize=10)
+        self.source = figure.text(0.995, 0.13 * footer, "", ha="right", color=MUTED, fontsize=8)
+
+        self.titles = {axes.title: axes.get_title() for axes in figure.axes}
+        figure.render()  # lays the figure out, with room for the titles
+        figure.set_layout_engine("none")
+        for axes in figure.axes:
+            axes.set_autoscale_on(False)
+            axes.title.set_alpha(0)
+        figure.render()
+        self.background = figure.canvas.copy_from_bbox(figure.bbox)
+        for title in self.titles:
+            title.set_alpha(1)
+        self.fixed = set(self._artists())
+
+    def show(self, draw: Callable[[Any], str | None], source: Callable[[], str]) -> np.ndarray:
+        """The pixels of the background and of whatever `draw` adds, which is then taken away again."""
+        figure = self.figure
+        containers = [len(axes.containers) for axes in figure.axes]
+        try:
+            self.caption.set_text(draw(self.axes) or "")
+            self.source.set_text(source())
+            figure.canvas.restore_region(self.background)
+            for artist in [*sorted(self._added(), key=Artist.get_zorder), *self.titles, self.caption, self.source]:
+                figure.draw_artist(artist)
+            return np.array(figure.canvas.buffer_rgba())
+        finally:
+            for artist in self._added():
+                artist.remove()
+            for axes, count in zip(figure.axes, containers, strict=True):
+                del axes.containers[count:]
+                axes.set_prop_cycle(None)
+            for title, text in self.titles.items():
+                title.set_text(text)
+
+    def _artists(self) -> list[Artist]:
+        return [*self.figure.get_children(), *(child for axes in self.figure.axes for child in axes.get_children())]
+
+    def _added(self) -> list[Artist]:
+        return [artist for artist in self._artists() if artist not in self.fixed]

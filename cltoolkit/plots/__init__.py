@@ -1,0 +1,31 @@
+"""Results in, figure out. A figure shows itself in a notebook, and `figure.savefig(path)` writes it."""
+
+from cltoolkit.plots.accuracy import accuracy_matrix, curve, curves
+from cltoolkit.plots.canvas import Picture, drawing, new_figure, panels, task_axis
+from cltoolkit.plots.images import image_grid, mosaic
+from cltoolkit.plots.labels import source_label
+from cltoolkit.plots.scheme import ADDED, FAINT, FREE, INK, MUTED, PROTECTED, RESIDUAL, SHARED, WARNING, method_style
+
+__all__ = [
+    "ADDED",
+    "FAINT",
+    "FREE",
+    "INK",
+    "MUTED",
+    "PROTECTED",
+    "RESIDUAL",
+    "SHARED",
+    "WARNING",
+    "Picture",
+    "accuracy_matrix",
+    "curve",
+    "curves",
+    "drawing",
+    "image_grid",
+    "method_style",
+    "mosaic",
+    "new_figure",
+    "panels",
+    "source_label",
+    "task_axis",
+]

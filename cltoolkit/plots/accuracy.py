@@ -1,0 +1,97 @@
+"""The common plots of a run: its accuracy matrix, and any measure task by task."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from cltoolkit.checks import check_name
+from cltoolkit.plots.canvas import WIDTH, Picture, drawing, new_figure, task_axis
+from cltoolkit.plots.labels import as_list, source_label
+from cltoolkit.plots.scheme import ACCURACY_MAP, method_style
+from cltoolkit.results import Result
+
+Measure = Callable[[Result], Any]  # a run -> one number for each task
+
+MEASURES: dict[str, tuple[str, Measure]] = {
+    "average": ("Mean accuracy on the tasks so far (%)", lambda run: np.nanmean(run.accuracy, axis=1)),
+    "first": ("Accuracy on task 1 (%)", lambda run: run.accuracy[:, 0]),
+    "newest": ("Accuracy on the task just learned (%)", lambda run: run.accuracy.diagonal()),
+    "agrr": ("AGRR", lambda run: run.agrr),
+    "memory": ("Numbers kept", lambda run: run.memory),
+}
+
+
+@drawing()
+def accuracy_matrix(results: Result | Iterable[Result]) -> Picture:
+    """One matrix for each run, on one colour scale."""
+    runs = as_list(results)
+    figure, axes = new_figure(len(runs), size=(min(WIDTH, 1 + 3.9 * len(runs)), 3.9), squeeze=False)
+    for panel, run in zip(axes[0], runs, strict=True):
+        image = draw_matrix(panel, run.accuracy)
+        panel.set_title(f"{run.method}: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}")
+    figure.colorbar(image, ax=axes, label="test accuracy (%)", shrink=0.9)
+    figure.note(source_label(runs))
+    return figure
+
+
+def draw_matrix(axes: Axes, accuracy: np.ndarray) -> AxesImage:
+    edge = len(accuracy) + 0.5
+    image = axes.imshow(accuracy, cmap=ACCURACY_MAP, vmin=0, vmax=100, extent=(0.5, edge, edge, 0.5))
+    task_axis(axes, "tested on task")
+    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.set_ylabel("after learning task")
+    return image
+
+
+@drawing()
+def curves(results: Result | Iterable[Result], *measures: str | Mapping[str, Measure]) -> Picture:
+    """A panel for each measure, and in it a line for each method: the mean over its seeds, with their range shaded.
+
+    A measure is a name in MEASURES, or `{title: function of a result}`.
+    """
+    runs = as_list(results)
+    chosen: dict[str, Measure] = {}
+    for measure in measures or ("average",):
+        if isinstance(measure, str):
+            check_name("measure", measure, MEASURES)
+        chosen |= dict([MEASURES[measure]]) if isinstance(measure, str) else measure
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for run in runs:
+        groups.setdefault((run.method, run.origin), []).append(run)
+    mixed = len({origin for _, origin in groups}) > 1
+
+    figure, axes = new_figure(len(chosen), squeeze=False)
+    for panel, (title, function) in zip(axes[0], chosen.items(), strict=True):
+        lines = [
+            curve(panel, group, function, **{"markerfacecolor": "white"} if mixed and origin != "live" else {})
+            for (_, origin), group in groups.items()
+        ]
+        panel.set_title(title)
+        if panel is axes[0, 0]:
+            panel.legend(lines, [f"{method} ({origin})" if mixed else method for method, origin in groups])
+    figure.note(source_label(runs) + "; shaded: range over seeds" * (len(runs) > len(groups)))
+    return figure
+
+
+@drawing()
+def curve(axes: Axes, results: Result | Iterable[Result], measure: Measure, **style: Any) -> Any:
+    """Draw one line, for runs that differ only in their seed, and return it. `style` overrides the method's own."""
+    runs = as_list(results)
+    first = runs[0]
+    kind = [(run.method, run.benchmark, run.origin, run.settings, len(run.tasks)) for run in runs]
+    if any(other != kind[0] for other in kind):
+        raise ValueError(
+            f"These runs of {first.method!r} differ in more than their seed, so their mean would mislead. "
+            "Draw each setting with its own call of plots.curve."
+        )
+    values = np.array([measure(run) for run in runs], dtype=float)  # (seeds, tasks)
+    tasks = np.arange(1, values.shape[1] + 1)
+    style = method_style(first.method) | {"label": first.method} | style
+    if len(runs) > 1:
+        axes.fill_between(tasks, values.min(0), values.max(0), color=style["color"], alpha=0.18, linewidth=0)
+    task_axis(axes, axes.get_xlabel() or "after task")
+    return axes.plot(tasks, values.mean(0), **style)[0]

@@ -1,0 +1,197 @@
+"""A real JupyterLab under headless Chromium, on the loopback interface only.
+
+To run a copy of a notebook and take a screenshot of each explorer:
+
+    python tests/course/lab_browser.py notebooks/03_gpm_and_dualgpm.ipynb FOLDER [--dark] [--shortened] [--pages]
+"""
+
+import argparse
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE = 300  # seconds
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+CELLS = "jupyterapp.shell.currentWidget.content.widgets.filter(cell => cell.model.type == 'code')"
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+class Lab:
+    """One open notebook. `page` is Playwright's."""
+
+    def __init__(self, page):
+        self.page = page
+        self.explorers = page.locator(".cltoolkit-explorer")
+
+    def command(self, name):
+        self.page.evaluate("name => { jupyterapp.commands.execute(name) }", name)
+
+    def run_all(self):
+        self.command("notebook:clear-all-cell-outputs")
+        self.page.wait_for_function(f"{CELLS}.every(cell => cell.model.executionCount === null)")
+        self.command("notebook:run-all-cells")
+        failed = "cell.model.outputs.toJSON().some(output => output.output_type == 'error')"
+        done = f"{CELLS}.at(-1).model.executionCount !== null || {CELLS}.some(cell => {failed})"
+        self.page.wait_for_function(done, polling=500)
+        assert not self.errors(), self.errors()
+        expect(self.explorers.last.locator("img")).to_be_visible(timeout=1000 * PATIENCE)
+
+    def errors(self):
+        """The text of each traceback, warning and explorer's error on the page."""
+        return self.page.locator(
+            '.cltoolkit-error, [data-mime-type="application/vnd.jupyter.stderr"], .jupyter-widgets-error-widget'
+        ).all_inner_texts()
+
+    def picture(self, explorer):
+        """The pixels that the browser shows in an explorer, as text."""
+        return explorer.locator("img").evaluate(
+            """async image => {
+                await image.decode();
+                const canvas = document.createElement('canvas');
+                [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
+                canvas.getContext('2d').drawImage(image, 0, 0);
+                return canvas.toDataURL();
+            }"""
+        )
+
+    @contextmanager
+    def redrawing(self, explorer):
+        """Wait, after the block, until the explorer has been sent a new picture."""
+        image = explorer.locator("img")
+        before = image.get_attribute("src")
+        yield
+        expect(image).not_to_have_attribute("src", before, timeout=60_000)
+
+    def drag(self, explorer, label, fraction):
+        """Drag the slider with this label to a fraction of its length, with the mouse."""
+        slider = explorer.locator(".widget-slider", has=self.page.get_by_text(label, exact=True))
+        slider.locator(".noUi-handle").hover()
+        track = slider.locator(".noUi-base").bounding_box()
+        with self.redrawing(explorer):
+            self.page.mouse.down()
+            self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=4)
+            self.page.mouse.up()
+
+    def press(self, explorer, label):
+        with self.redrawing(explorer):
+            explorer.get_by_role("button", name=label).click()
+
+    def screenshot(self, explorer, path):
+        explorer.evaluate("element => element.scrollIntoView({block: 'center'})")
+        self.page.mouse.move(0, 0)
+        explorer.screenshot(path=path)
+
+    def screenshot_pages(self, prefix):
+        """The whole notebook, a screen at a time, with everything unfolded."""
+        self.page.evaluate("document.querySelectorAll('.jp-Notebook details').forEach(fold => fold.open = true)")
+        view = self.page.locator(".jp-Notebook .jp-WindowedPanel-outer")
+        height, step = view.evaluate("view => [view.scrollHeight, view.clientHeight - 40]")
+        for number, top in enumerate(range(0, height - step, step)):
+            view.evaluate("(view, top) => view.scrollTop = top", top)
+            self.page.wait_for_timeout(300)
+            view.screenshot(path=f"{prefix}{number:02}.png")
+
+
+@contextmanager
+def open_notebook(path, dark=False, shortened=False, size=(1280, 900), sharpness=1):
+    """Open a copy of a notebook, in a server and a browser that end with the block."""
+    path = Path(path)
+    with (
+        tempfile.TemporaryDirectory() as name,
+        _server(Path(name), path, dark, shortened) as url,
+        sync_playwright() as playwright,
+    ):
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
+        page = browser.new_page(viewport={"width": size[0], "height": size[1]}, device_scale_factor=sharpness)
+        page.set_default_timeout(1000 * PATIENCE)
+        page.goto(url)
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        page.wait_for_function(f"{kernel}?.connectionStatus == 'connected'", polling=250)
+        page.evaluate(f"async () => {{ await {kernel}.info; await jupyterapp.restored }}")
+        yield Lab(page)
+        browser.close()
+
+
+@contextmanager
+def _server(folder, notebook, dark, shortened):
+    (folder / "files").mkdir()
+    shutil.copy(notebook, folder / "files")
+    settings = {
+        "apputils-extension/themes": {"theme": f"JupyterLab {'Dark' if dark else 'Light'}"},
+        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+        "notebook-extension/tracker": {"windowingMode": "none"},  # or cells out of sight are not in the page
+    }
+    for name, values in settings.items():
+        file = folder / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(values))
+    homes = {
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "JUPYTER_CONFIG_DIR": "config",
+        "JUPYTER_DATA_DIR": "data",
+        "JUPYTER_RUNTIME_DIR": "runtime",
+        "IPYTHONDIR": "ipython",
+    }
+    token = secrets.token_hex(16)
+    variables = {name: str(folder / home) for name, home in homes.items()}
+    variables |= {"JUPYTER_TOKEN": token, "CLTOOLKIT_SHORTENED": str(int(shortened))}
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0", "--allow-root"]
+    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
+    command += ["--LanguageServerManager.autodetect=False"]
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder / "files", env=os.environ | variables, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not (found := [file for file in folder.glob("runtime/jpserver-*.json") if file.stat().st_size]):
+            assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{json.loads(found[0].read_text())['port']}/lab/tree/{notebook.name}?token={token}"
+    finally:
+        server.terminate()  # it stops its kernels first
+        try:
+            server.wait(30)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description="Run a notebook in JupyterLab, and take a screenshot of each explorer."
+    )
+    parser.add_argument("notebook", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--dark", action="store_true", help="use the dark theme")
+    parser.add_argument("--shortened", action="store_true", help="shorten the runs, as the tests do")
+    parser.add_argument("--pages", action="store_true", help="also take the whole notebook, a screen at a time")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    prefix = arguments.folder / (arguments.notebook.stem[:2] + "_dark" * arguments.dark)
+    with open_notebook(arguments.notebook, arguments.dark, arguments.shortened) as lab:
+        lab.run_all()
+        for number, explorer in enumerate(lab.explorers.all(), 1):
+            lab.screenshot(explorer, f"{prefix}_explorer{number}.png")
+            print(f"{prefix}_explorer{number}.png")
+        if arguments.pages:
+            lab.screenshot_pages(f"{prefix}_page")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Every file in notebooks/ is tested here. docs/writing-lessons.md gives the conventions that these tests rely on."""
+
+import re
+import runpy
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+RUNNER = runpy.run_path(str(ROOT / "scripts" / "run_notebooks.py"))
+CHECK_CALL = re.compile(r"(\w+\.)?check_\w+\(.*\)")
+SOLUTION = re.compile(r"<summary>(?:<b>)?Solution.*?```python\n(.*?)```", re.DOTALL)
+LOCAL_PATH = re.compile(r"(?<![\w.])/(home|Users|tmp|root|work)/|site-packages|[A-Z]:\\Users")
+
+each_notebook = pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+
+
+def exercises(notebook):
+    """The index, the check's call and the printed solution of each exercise."""
+    cells = notebook.cells
+    calls = {
+        index: cell.source.splitlines()[-1]
+        for index, cell in enumerate(cells)
+        if cell.cell_type == "code" and cell.source and CHECK_CALL.fullmatch(cell.source.splitlines()[-1])
+    }
+    for index, call in calls.items():
+        folded = cells[index + 1].source
+        assert "Hint" in folded and SOLUTION.search(folded), f"the cell after {call} needs a hint and a solution"
+        yield index, call, SOLUTION.search(folded)[1]
+
+
+@each_notebook
+def test_it_runs_and_its_explorers_and_exercises_work(path):
+    notebook = nbformat.read(path, as_version=4)
+    for index, call, solution in reversed(list(exercises(notebook))):
+        notebook.cells.insert(index + 1, new_code_cell(f"_probes.try_exercise(globals(), {call!r}, {solution!r})"))
+    notebook.cells.insert(0, new_code_cell("import kernel_probes as _probes"))
+    notebook.cells.insert(0, new_code_cell(f"__import__('sys').path.append({str(HERE)!r})"))
+    notebook.cells += [
+        new_code_cell(f"_probes.try_wrong_answers({str(HERE / 'wrong_answers' / f'{path.stem}.py')!r})"),
+        new_code_cell("_probes.work_explorers()"),
+    ]
+    RUNNER["execute"](notebook, CLTOOLKIT_SHORTENED="1", CLTOOLKIT_SCALE="quick")
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+
+
+@each_notebook
+def test_it_has_the_parts_of_a_lesson(path):
+    notebook = nbformat.read(path, as_version=4)
+    prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    assert prose[0].startswith(f"# {path.stem[:2]}")
+    assert all(f"**{part}" in prose[0] for part in ("Goals", "Time", "Equations"))
+    assert 'course.start(scale="quick", device="auto")' in code[0]
+    assert any("**Guess first" in text for text in prose)
+    assert len(list(exercises(notebook))) >= 2
+    assert "## What to remember" in prose[-1]
+    assert max(len(source.splitlines()) for source in code) <= 25
+
+
+@each_notebook
+def test_it_is_committed_ready_to_read(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    outputs = [output for cell in code for output in cell.outputs]
+    texts = [output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1)), "run scripts/run_notebooks.py"
+    assert not any(output.output_type == "error" or output.get("name") == "stderr" for output in outputs)
+    assert any(text.endswith("(interactive)") for text in texts), "no explorer's still"
+    assert not any("shortened for testing" in text for text in texts)
+    assert not any(RUNNER["WIDGET"] in output.get("data", {}) for output in outputs)
+    assert notebook.metadata == RUNNER["METADATA"]
+    assert not LOCAL_PATH.search("\n".join([*texts, *(cell.source for cell in notebook.cells)]))
+    assert path.stat().st_size < 1_500_000
