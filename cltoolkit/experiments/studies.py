@@ -1,33 +1,129 @@
-"""The sets of runs behind the lessons, each declared once. `cltoolkit study NAME` makes one, and `study` reads it."""
+"""The sets of runs behind the lessons and the presets, each declared once.
+
+`cltoolkit study NAME --benchmark BENCHMARK` makes one, and `cl.study(name, benchmark)` reads its recorded runs.
+"""
 
 from collections.abc import Callable
 
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
+from cltoolkit.experiments.presets import choose_scale
 from cltoolkit.experiments.records import records_of
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
+BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 
 
-def methods(benchmark: str) -> list[Job]:
-    """Fine-tuning and the projection methods at their presets."""
-    return grid(["finetune", "dualgpm"], benchmark, seeds=SEEDS)
+def _is_quick(benchmark: str) -> bool:
+    return choose_scale(benchmark, None) == "quick"
 
 
-STUDIES: dict[str, Callable[[str], list[Job]]] = {"methods": methods}
+def plasticity(benchmark: str) -> list[Job]:
+    """Fine-tuning, DualGPM and API at their presets (API Fig. 4, 5 and 10)."""
+    return grid(["dualgpm", "api", "finetune"], benchmark, seeds=SEEDS)
+
+
+def epsilon(benchmark: str) -> list[Job]:
+    """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
+    values = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
+    tasks = 10 if _is_quick(benchmark) else 4
+    return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": values}, ramp=0.0, tasks=tasks)
+
+
+def retention(benchmark: str) -> list[Job]:
+    """GRR in all three definitions, and each layer's spectrum on the first task."""
+    return grid("dualgpm", benchmark, tasks=10, measure=("grr_sample", "grr_squared", "spectrum"))
+
+
+def growth(benchmark: str) -> list[Job]:
+    """API over ρ and K (API Fig. 6)."""
+    rho = (0.3, 0.4, 0.5, 0.6, 0.7) if _is_quick(benchmark) else (0.3, 0.5, 0.7)
+    return grid("api", benchmark, vary={"rho": rho, "K": (5.0, 10.0, 15.0)})
+
+
+def growth_ablations(benchmark: str) -> list[Job]:
+    """API with equal growth, and with GPM's memory (API Tables 3 and 4)."""
+    return grid("api-equal", benchmark, vary={"C": (1, 2, 3)}) + grid("api-gpm", benchmark)
+
+
+def with_and_without_sd(benchmark: str) -> list[Job]:
+    """Four methods, each with and without Space Decoupling (SD Table 1 and Fig. 6)."""
+    return grid([base + suffix for base in BASES for suffix in ("", "+sd")], benchmark, seeds=SEEDS)
+
+
+def interference(benchmark: str) -> list[Job]:
+    """Ω(I) and Ω(R) by layer and task, at the angles of the `angles` study (SD Fig. 5)."""
+    return grid("gpm+sd", benchmark, vary={"angle": (15.0,)}, measure=("interference",), **_PAPER_THRESHOLDS)
+
+
+def sd_dials(benchmark: str) -> list[Job]:
+    """GPM+SD with one of its four settings moved at a time (SD Fig. 8)."""
+    dials = {
+        "epsilon_shared": (0.9, 0.97, 0.99, 0.999),
+        "epsilon_residual": (0.7, 0.9, 0.94, 0.99),
+        "zeta_shared": (1e-6, 1e-3, 1e-2, 0.1),
+        "zeta_residual": (1e-6, 5e-5, 1e-2, 0.1),
+    }
+    jobs = [job for name, values in dials.items() for job in grid("gpm+sd", benchmark, vary={name: values})]
+    return list({job.name: job for job in jobs}.values())  # each dial passes through the preset
+
+
+def gpm_dials(benchmark: str) -> list[Job]:
+    """Plain GPM over a constant ε, and over ζ (SD Fig. 4)."""
+    over_epsilon = grid("gpm", benchmark, vary={"epsilon": (0.9, 0.94, 0.97, 0.99)}, ramp=0.0)
+    return over_epsilon + grid("gpm", benchmark, vary={"zeta": (0.0, 1e-2, 0.1)})
+
+
+def sd_ablations(benchmark: str) -> list[Job]:
+    """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
+    halves = grid("gpm+sd", benchmark, vary={"approximate": (True, False), "soften": (True, False)})
+    return halves + grid("gpm+sd", benchmark, vary={"control": ("same-dimension", "by-energy")})
+
+
+_PAPER_THRESHOLDS = {"epsilon_shared": 0.99, "epsilon_residual": 0.94}
+
+
+def angles(benchmark: str) -> list[Job]:
+    """Tuning: three readings of SD's intersection, at the paper's thresholds."""
+    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, **_PAPER_THRESHOLDS)
+
+
+def rates(benchmark: str) -> list[Job]:
+    """Tuning: four schedules for SGD and four for Adam-NSCL, on the first five tasks."""
+    sgd = grid("dualgpm", benchmark, vary={"lr": (0.02, 0.05), "milestones": ((), (4,))}, tasks=5)
+    return sgd + grid("adam-nscl", benchmark, vary={"lr": (0.003, 0.01), "cutoff": (10.0, 100.0)}, tasks=5)
+
+
+def thresholds(benchmark: str) -> list[Job]:
+    """Tuning: three strengths of protection for every method, on the first ten tasks."""
+    jobs = grid(["gpm", "api", "trgp"], benchmark, vary={"epsilon": (0.94, 0.97, 0.99)}, tasks=10)
+    jobs += grid("adam-nscl", benchmark, vary={"cutoff": (10.0, 30.0, 100.0)}, tasks=10)
+    for shared, residual in ((0.97, 0.9), (0.99, 0.94), (0.999, 0.99)):
+        with_sd = [f"{base}+sd" for base in BASES]
+        jobs += grid(with_sd, benchmark, epsilon_shared=shared, epsilon_residual=residual, tasks=10)
+    return jobs
+
+
+STUDIES: dict[str, Callable[[str], list[Job]]] = {
+    declared.__name__.replace("_", "-"): declared
+    for declared in (
+        *(plasticity, epsilon, retention, growth, growth_ablations),
+        *(with_and_without_sd, interference, sd_dials, gpm_dials, sd_ablations),
+        *(angles, rates, thresholds),
+    )
+}
 
 
 def study(name: str, benchmark: str) -> list[Result]:
-    """The recorded runs of a study, in the order of its jobs."""
+    """The recorded runs of a study, in the order in which it declares them."""
     check_name("study", name, STUDIES)
     results = []
     for job in STUDIES[name](benchmark):
         found = [result for result in records_of(job) if result.seed == job.seed]
         if not found:
-            raise LookupError(
-                f"{name!r} is not recorded on {benchmark!r}. To run it: cltoolkit study {name} --benchmark {benchmark}"
-            )
+            command = f"cltoolkit study {name} --benchmark {benchmark}"
+            raise LookupError(f"The study {name!r} is not recorded on {benchmark!r}. To run it, use: {command}")
         results += found
     return results
