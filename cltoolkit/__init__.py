@@ -7,6 +7,7 @@ from cltoolkit.memories import GPM, Decoupling, DualGPM, SpaceDecoupling
 from cltoolkit.methods import added_channels
 from cltoolkit.results import Result, load_result
 from cltoolkit.trainers import DivergenceError, Method
+from cltoolkit.trainers.protect import Guard, protect
 from cltoolkit.version import __version__
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "DivergenceError",
     "DualGPM",
     "FileFormatError",
+    "Guard",
     "Job",
     "Method",
     "Result",
@@ -31,6 +33,7 @@ __all__ = [
     "memories",
     "models",
     "prepare",
+    "protect",
     "recorded",
     "run",
     "study",

@@ -1,0 +1,77 @@
+"""One guarded tensor: the value that the guard last allowed it, and what it lets through of a change."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from cltoolkit.trainers.protect.weight_memory import WeightMemory
+
+_TOLERANCE = 1e-3  # of a tensor's length; a smaller change from outside is treated as part of the next step
+
+
+@dataclass(eq=False)
+class Held:
+    memory: WeightMemory | None = None  # None for a frozen tensor
+    reason: str = ""  # why it is frozen
+    value: Tensor = field(init=False)
+    _last_step: tuple[Tensor, Tensor] | None = field(init=False)  # the value before it, and the length proposed
+    _stamp: tuple[int, int] = field(init=False)
+
+    def accept(self, tensor: Tensor) -> "Held":
+        """Hold the tensor from where it is now."""
+        self.value, self._last_step = tensor.detach().clone(), None
+        self.stamp(tensor)
+        return self
+
+    def stamp(self, tensor: Tensor) -> None:
+        self._stamp = _stamp(tensor)
+
+    def touched(self, tensor: Tensor) -> bool:
+        """Whether the tensor was written to or replaced since `stamp`. This does not wait for a GPU."""
+        return self._stamp != _stamp(tensor)
+
+    def restrict_gradient(self, gradient: Tensor) -> None:
+        if self.memory:
+            gradient.copy_(self.memory.project(gradient))
+        else:
+            gradient.zero_()
+
+    def restrict_step(self, tensor: Tensor) -> None:
+        """W ← W_before + project(W − W_before), whatever the optimiser did. A frozen tensor is put back."""
+        if self.memory:
+            # The sum is kept in at least float32, so that a half-precision weight's rounding does not pile up.
+            before = self.value.to(tensor.device, torch.promote_types(tensor.dtype, torch.float32))
+            proposed = tensor.to(before.dtype) - before.to(tensor.dtype)
+            self.value, self._last_step = before + self.memory.project(proposed), (before, proposed.norm())
+        else:
+            self.value = self.value.to(tensor)
+        tensor.data.copy_(self.value)  # through .data, so that a graph which saved a frozen tensor stays valid
+        self.stamp(tensor)
+
+    def leak(self, tensor: Tensor) -> float | None:
+        """The share of the last update that reached the protected space. A frozen tensor's is 0, or 1 if it moved."""
+        if not self.memory:
+            return float(self._forbidden(tensor, self.value) > 0)
+        if self._last_step is None:
+            return None
+        before, proposed = self._last_step
+        return self._forbidden(tensor, before) / float(proposed) if proposed else 0.0
+
+    def strayed(self, tensor: Tensor) -> bool:
+        """Whether the tensor is somewhere that no guarded step could have taken it."""
+        rounding = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0
+        return self._forbidden(tensor, self.value) > max(_TOLERANCE, rounding) * float(_measurable(tensor).norm())
+
+    def _forbidden(self, tensor: Tensor, start: Tensor) -> float:
+        change = _measurable(tensor) - _measurable(start.to(tensor))
+        return self.memory.protected_norm(change) if self.memory and change.any() else float(change.norm())
+
+
+def _stamp(tensor: Tensor) -> tuple[int, int]:
+    return id(tensor), 0 if tensor.is_inference() else tensor._version
+
+
+def _measurable(tensor: Tensor) -> Tensor:
+    """Buffers may be sparse, or hold integers or infinities."""
+    return tensor.detach().to_dense().to(torch.promote_types(tensor.dtype, torch.float32)).nan_to_num(0, 0, 0)

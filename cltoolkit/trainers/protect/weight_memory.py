@@ -1,0 +1,67 @@
+"""The memory of one weight tensor: one of the package's memories for each group of a convolution."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltoolkit.files import FileFormatError
+from cltoolkit.memories import InputSummary, Memory, SpaceDecoupling
+
+# Above this, the groups share one memory of all their patches. It protects each group's own, and a depthwise layer
+# then costs one small product a step, not a thousand.
+MAX_GROUPS = 32
+
+
+@dataclass(frozen=True)
+class WeightMemory:
+    parts: tuple[Memory, ...]
+
+    @classmethod
+    def empty(cls, weight: Tensor, groups: int, make: Callable[[int], Memory]) -> "WeightMemory":
+        return cls(tuple(make(weight.shape[1:].numel()) for _ in range(groups if groups <= MAX_GROUPS else 1)))
+
+    def summaries(self) -> list[InputSummary]:
+        return [InputSummary(part.dim) for part in self.parts]
+
+    def updated(self, summaries: list[InputSummary], epsilon: float) -> "WeightMemory":
+        """A new memory. This one stays as it is, since an update never writes into a tensor that is held."""
+        parts = tuple(copy.copy(part) for part in self.parts)
+        for part, summary in zip(parts, summaries, strict=True):
+            part.update(summary, epsilon)
+        return WeightMemory(parts)
+
+    def project(self, change: Tensor) -> Tensor:
+        """The part of a gradient or an update that may be applied, in its own shape and in at least float32."""
+        rows = change.flatten(1).to(torch.promote_types(change.dtype, torch.float32))
+        with torch.autocast("cpu" if rows.is_meta else rows.device.type, enabled=False):
+            blocks = [part.project(block) for part, block in zip(self.parts, rows.chunk(len(self.parts)), strict=True)]
+        return (torch.cat(blocks) if len(blocks) > 1 else blocks[0]).view(change.shape)
+
+    def protected_norm(self, change: Tensor) -> float:
+        """The length of a change's part in the protected space."""
+        if not isinstance(self.parts[0], SpaceDecoupling):
+            return float((change - self.project(change)).norm())
+        blocks = change.flatten(1).cpu().double().chunk(len(self.parts))  # SD's `project` lets a share ζ through
+        return float(torch.cat([(b @ p.basis).flatten() for p, b in zip(self.parts, blocks, strict=True)]).norm())
+
+    def total(self, size: str) -> int:
+        """`dim`, `rank`, `stored` or `scalars`, summed over the groups."""
+        return sum(getattr(part, size) for part in self.parts)
+
+    def state(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self.parts]
+
+    def load(self, states: object, name: str) -> None:
+        if not isinstance(states, list) or len(states) != len(self.parts):
+            raise FileFormatError(f"This guard state does not fit {name}, which has {len(self.parts)} memories.")
+        for part, state in zip(self.parts, states, strict=True):
+            dim = part.dim
+            part.load_state_dict(state)
+            try:
+                part.project(torch.zeros(1, dim, dtype=torch.float64, device="cpu"))
+            except (ValueError, RuntimeError) as error:
+                raise FileFormatError(f"This guard state is damaged: the memory of {name} does not fit it.") from error
