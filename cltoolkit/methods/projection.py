@@ -84,7 +84,8 @@ class Projection(Method):
             for name, layer in layers.items()
             if self._projects_gradient and isinstance(layer, SharedLinear) and settings.batch_size < len(layer.weight)
         }
-        self._after_backward = [name for name in layers if name not in by_input and self.memories[name].rank]
+        later = len(self.adaptations) > 1  # after the first task, `step_scale` holds even where nothing is protected
+        self._after_backward = [name for name in layers if name not in by_input and (later or self.memories[name].rank)]
         try:
             for name, layer in by_input.items():
                 layer.project = self.memories[name].project if self.memories[name].rank else None
