@@ -125,10 +125,14 @@ class Memory(ABC):
             if not isinstance(value, type(getattr(self, name))):
                 raise FileFormatError(f"This memory state is damaged: {name!r} is missing or of the wrong type.")
             if isinstance(value, Tensor):
-                if value.ndim != 2 or len(value) > state["dim"] or not value.isfinite().all():
+                if value.ndim != 2 or len(value) != self._rows(name, values) or not value.isfinite().all():
                     raise FileFormatError(f"This memory state is damaged: {name!r} is not a finite matrix that fits.")
                 values[name] = value.cpu().double()
         vars(self).update(values, _working=None)
+
+    def _rows(self, name: str, state: dict[str, Any]) -> int:
+        """How many rows the saved matrix of this name must have."""
+        return state["dim"]
 
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")

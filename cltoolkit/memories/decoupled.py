@@ -1,6 +1,7 @@
 """Space Decoupling: SD Eq. 14 to 20. docs/papers.md says which choices are ours."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -84,6 +85,9 @@ class SpaceDecoupling(Memory):
         shared = self._shared.shape[1]
         kept = {"kept_shared": self._kept_shared.shape[1], "kept_residual": self._kept_residual.shape[1]}
         return {**super().sizes(), "shared": shared, "residual": self.stored - shared, **kept}
+
+    def _rows(self, name: str, state: dict[str, Any]) -> int:
+        return state["dim"] if name == "history" else state["history"].shape[1]
 
     def _update(self, inputs: InputSummary, epsilon: float) -> None:
         angle, before = self.settings.angle, self.stored
