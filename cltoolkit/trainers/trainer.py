@@ -115,9 +115,15 @@ class Trainer:
                 "It was left as it is. Use its settings, or another checkpoint file."
             )
         self._half_done = True
-        with own_random_stream(self.device):
-            self.method.load_state_dict(state["method"])
-        self.network.load_state_dict(state["network"])
+        try:
+            with own_random_stream(self.device):
+                self.method.load_state_dict(state["method"])
+            self.network.load_state_dict(state["network"])
+        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
+            raise FileFormatError(
+                f"{source} is damaged, or the method's code has changed since it was saved ({error!r:.200}). "
+                "It was left as it is. Move or delete it to start the run afresh."
+            ) from error
         self.network.eval()
         self.result, self._half_done = replace(self.result, tasks=saved.tasks), False
 
