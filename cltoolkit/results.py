@@ -117,8 +117,11 @@ class Result:
         """One measurement over the tasks: (T,) or (T, layers), with NaN where it was not taken."""
         check_name(f"measurement of this {self.method} run", name, self.measurements)
         values = [task.get(name) for task in self.tasks]
-        missing = np.full(max(np.shape(np.array(value)) for value in values), np.nan)
-        return np.array([missing if value is None else value for value in values], dtype=float)
+        try:
+            missing = np.full(max(np.shape(np.array(value)) for value in values), np.nan)
+            return np.array([missing if value is None else value for value in values], dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name!r} is not a table of numbers. Read it task by task from result.tasks.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), (json.dumps(self.to_dict(), separators=(",", ":")) + "\n").encode())
@@ -133,9 +136,14 @@ class Result:
             if not isinstance(content.get(name), kind):
                 raise FileFormatError(f"{source} is damaged: {name!r} is missing or is not a {kind.__name__}.")
         for count, task in enumerate(content["tasks"], 1):
-            row = task.get("accuracy") if isinstance(task, dict) else None
-            if not isinstance(row, list) or len(row) != count or not all(isinstance(v, int | float) for v in row):
-                raise FileFormatError(f"{source} is damaged: task {count} does not hold {count} accuracies.")
+            rows = [task.get("accuracy"), task.get("validation", [None] * count)] if isinstance(task, dict) else [None]
+            for row, allowed in zip(rows, (int | float, int | float | None), strict=False):
+                if (
+                    not isinstance(row, list)
+                    or len(row) != count
+                    or not all(isinstance(value, allowed) for value in row)
+                ):
+                    raise FileFormatError(f"{source} is damaged: task {count} does not hold {count} accuracies.")
         values = {name: content[name] for name in _FIELDS}
         values["settings"] = {name: plain(value) for name, value in content["settings"].items()}
         return cls(**values, origin=origin)
@@ -155,7 +163,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     """Open a file written by `Result.save`."""
     try:
         content = json.loads(Path(path).read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{path} is not a cltoolkit result, or is damaged: it is not JSON ({error}).") from None
     return Result.from_dict(content, path)
 
