@@ -5,14 +5,17 @@ import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+_OTHER_WORDS = {"gpu": "cuda", "eps": "epsilon", "learning_rate": "lr"}  # which spelling alone would lead astray
+
 
 def check_name(kind: str, name: object, valid: Iterable[str]) -> None:
     """Refuse a name that is not one of `valid`, and suggest the nearest one that is."""
     choices = sorted(valid)
-    if name in choices:
+    if isinstance(name, str) and name in choices:
         return
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    word, spellings = name.lower() if isinstance(name, str) else "", {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(_OTHER_WORDS.get(word, word), spellings, n=1, cutoff=0.5)
+    hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
     raise ValueError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 

@@ -17,12 +17,12 @@ _random_stream = threading.RLock()  # torch has one stream a process, so runs on
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """The device of this name. "auto" takes CUDA, then Apple's MPS, then the CPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    kind, _, index = str(name).partition(":")
+    kind, colon, index = str(name).partition(":")
     check_name("device", kind, ["auto", *present])
     if kind == "auto":
         return torch.device(next(kind for kind in present if present[kind]))
     count = torch.cuda.device_count() if kind == "cuda" else 1
-    if not present[kind] or (index and not (index.isdigit() and int(index) < count)):
+    if not present[kind] or (colon and not (index.isdigit() and int(index) < count)):
         raise ValueError(f"PyTorch finds no device {str(name)!r} here. Use device='auto' to take the best one present.")
     return torch.device(name)
 
