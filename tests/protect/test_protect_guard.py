@@ -204,6 +204,18 @@ def test_optimisers_of_other_things_are_left_alone():
     assert changed(model, before) == {"head.weight", "head.bias"}
 
 
+def test_a_harmless_optimiser_is_looked_at_again_when_things_change():
+    model, _, guard = guarded(exclude=["head"])
+    early, growing = adamw(model), adamw(model.head)
+    train(model, early, task(12))
+    guard.remember([task(12)])
+    train(model, growing, task(12))
+    growing.add_param_group({"params": model.fc.parameters()})
+    for stranger in (early, growing):
+        with pytest.raises(RuntimeError, match=r"guard\.attach"):
+            train(model, stranger, task(12))
+
+
 def test_the_guard_lives_as_long_as_its_model():
     model = after_one_task()[0]
     gc.collect()

@@ -183,6 +183,7 @@ class Guard:
         self._check_present()
         self._held, self.tasks = held, tasks
         self._hooks.hold_statistics(held)
+        self._hooks.harmless.clear()
 
     def _guarded(self) -> dict[str, Item]:
         """All that is not excluded. It is looked up by name each time, since a model may replace its tensors."""

@@ -22,6 +22,8 @@ class Hooks:
             )
         self.model, self.on_stranger = model, on_stranger
         self.optimizers: WeakKeyDictionary[Optimizer, list[RemovableHandle]] = WeakKeyDictionary()
+        # Optimisers found harmless, and how many parameters they had then. Looking at every step would slow them all.
+        self.harmless: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
         self._modules: dict[nn.Module, _ModuleHook] = {model: _ModuleHook(model, self)}
         self.hold_statistics(())
         Hooks._watchers.add(self)
@@ -74,6 +76,8 @@ class _ModuleHook:
 
 
 def _watch_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    size = sum(len(group["params"]) for group in optimizer.param_groups)
     for hooks in list(Hooks._watchers):
-        if optimizer not in hooks.optimizers:
+        if optimizer not in hooks.optimizers and hooks.harmless.get(optimizer) != size:
             hooks.on_stranger(optimizer)
+            hooks.harmless[optimizer] = size
