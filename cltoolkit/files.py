@@ -16,9 +16,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CLTOOLKIT_CACHE") or platformdirs.user_cache_dir("cltoolkit")).expanduser()
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise NotADirectoryError(f"{path} cannot be a folder, since a file is in the way. Choose another.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader finds the old file or the new one, never half of either, even after a kill."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
+    make_folder(path.parent)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with temporary.open("wb") as file:

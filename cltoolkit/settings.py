@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from cltoolkit.checks import check_count, check_flag, check_name, check_number
 
@@ -40,7 +41,9 @@ class Settings:
         check_name("optimizer", self.optimizer, ("sgd", "adam"))
         for name in ("widths", "dropout", "milestones"):
             if not isinstance(getattr(self, name), tuple):
-                raise ValueError(f"{name} must be a list of numbers, but it is {getattr(self, name)!r}.")
+                raise ValueError(
+                    f"{name} must be a list of numbers in brackets, even of one, but it is {getattr(self, name)!r}."
+                )
         for width in self.widths:
             check_count("each of widths", width, 1, 16384)
         for rate in self.dropout:
@@ -60,6 +63,13 @@ class Settings:
         check_number("min_lr", self.min_lr, 0)
         check_flag("augment", self.augment)
         check_flag("restore_best", self.restore_best)
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError("momentum is a setting of SGD, and Adam would ignore it. Pass momentum=0.")
+        if (self.patience or self.restore_best) and not self.validation:
+            raise ValueError(
+                "patience and restore_best watch the validation loss, but validation is 0. "
+                "Raise it, or pass patience=0 and restore_best=False."
+            )
 
 
 def settings_of(configurable: object) -> dict[str, Any]:
@@ -86,7 +96,7 @@ def with_settings(configurable: Configurable, values: Mapping[str, Any]) -> Conf
 
 
 def plain(value: Any) -> Any:
-    """NumPy's values as Python's, and lists as tuples, so that settings compare equal however they were given."""
-    if isinstance(value, np.ndarray | np.generic):
+    """Arrays and tensors as Python's values, and lists as tuples, so that settings compare equal however given."""
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
         value = value.tolist()
     return tuple(plain(item) for item in value) if isinstance(value, list | tuple) else value

@@ -65,6 +65,11 @@ def workers_for(
 ) -> Iterator[Workers]:
     if count is not None:
         check_count("workers", count)
+    if not isinstance(executor, Executor | None):
+        raise ValueError(
+            f"executor must be a concurrent.futures executor, such as ThreadPoolExecutor(2), but it is {executor!r}. "
+            "For Dask, pass the scheduler's address as scheduler."
+        )
     if executor is not None and scheduler is not None:
         raise ValueError("Pass either an executor or a scheduler, not both.")
     if executor is not None:

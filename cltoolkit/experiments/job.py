@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import os
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -15,12 +16,14 @@ from cltoolkit.checks import check_count, check_name
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments.presets import choose_scale, preset
 from cltoolkit.experiments.registry import METHODS
+from cltoolkit.models import NETWORKS
 from cltoolkit.settings import Settings, plain, settings_of, with_settings
 from cltoolkit.trainers import Method, Trainer
 
 MethodLike = str | Method | type[Method]
 # A preset gives these for its own network, so they lapse when another network is asked for.
 _NETWORK_SPECIFIC = ("widths", "dropout", "layer_samples")
+_ARGUMENTS = {"seed": "cl.run (cl.grid takes seeds)", "seeds": "cl.grid", "device": "cl.run and cl.sweep"}
 
 
 @dataclass
@@ -35,6 +38,9 @@ class Job:
 
     def __post_init__(self) -> None:
         if not isinstance(self.benchmark, data.Benchmark):
+            named = str(self.benchmark) in data.BENCHMARKS
+            if not named and isinstance(self.benchmark, str | os.PathLike) and os.path.isdir(self.benchmark):
+                raise ValueError(f"To learn from a folder, pass cl.data.from_folder({str(self.benchmark)!r}).")
             check_name("benchmark", self.benchmark, data.BENCHMARKS)
         self.scale = choose_scale(self.benchmark_name, self.scale)
         check_count("seed", self.seed, 0)
@@ -78,6 +84,8 @@ class Job:
         template = self._template()
         known = settings_of(Settings()) | settings_of(template)
         for name in self.settings:
+            if name in _ARGUMENTS and name not in known:
+                raise ValueError(f"{name} is not a setting, but an argument of {_ARGUMENTS[name]}.")
             owners = [other for other, method in METHODS.items() if name in settings_of(method)]
             if name not in known and owners:
                 raise ValueError(f"{self.method_name!r} has no setting {name!r}. It belongs to {', '.join(owners)}.")
@@ -87,6 +95,7 @@ class Job:
         if self.settings.get("network", values["network"]) != values["network"]:
             values = {name: value for name, value in values.items() if name not in _NETWORK_SPECIFIC}
         values |= self.settings
+        check_name("network", values["network"], NETWORKS)
         # The user's own method keeps its own defaults.
         return with_settings(template, values if named else self.settings), with_settings(Settings(), values)
 

@@ -57,11 +57,13 @@ def run(
         checkpoint = job.scale != "quick" and isinstance(method, str)
     if isinstance(checkpoint, bool):
         path = cache_folder() / "checkpoints" / f"{job.name}.ckpt" if checkpoint else None
-    else:
+    elif isinstance(checkpoint, str | os.PathLike):
         path = Path(checkpoint)
+    else:
+        raise ValueError(f"checkpoint must be the path of a file, True or False, but it is {checkpoint!r}.")
 
     trainer = job.prepare(device)
-    if path and path.exists():
+    if path and path.is_file():
         trainer.resume(path.read_bytes(), path)
     elif path:
         write_atomically(path, trainer.checkpoint())  # so that a path we cannot write to fails before the work

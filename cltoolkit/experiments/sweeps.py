@@ -1,7 +1,7 @@
 """Many runs, on any `concurrent.futures` executor.
 
 A worker gets a job and its checkpoint as bytes, learns a task or a few, and sends back the new checkpoint. Only the
-client touches the disk, so workers need not share one, and a lost worker costs no more than the task it was on.
+client touches the disk, so workers need not share one, and a lost worker costs only its latest work.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import math
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,7 @@ from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, workers_for
 from cltoolkit.experiments.job import Job, MethodLike
 from cltoolkit.experiments.running import progress_bar
-from cltoolkit.files import write_atomically
+from cltoolkit.files import make_folder, write_atomically
 from cltoolkit.results import Result, load_result
 
 MAX_JOBS = 100_000
@@ -39,7 +39,7 @@ class SweepReport:
 
 
 def grid(
-    methods: MethodLike | Sequence[MethodLike],
+    methods: MethodLike | Iterable[MethodLike],
     benchmark: str | Benchmark,
     scale: str | None = None,
     seeds: Iterable[int] = (0,),
@@ -47,17 +47,19 @@ def grid(
     **settings: Any,
 ) -> list[Job]:
     """A job for each method, seed and combination of the values in `vary`. `settings` hold for all of them."""
-    chosen = list(methods) if isinstance(methods, list | tuple) else [methods]
-    axes = {}
-    for name, values in {"seeds": seeds, **(vary or {})}.items():
-        axes[name] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
-        if not axes[name]:
+    if not isinstance(vary, Mapping | None):
+        raise ValueError(f"vary must be a dict such as {{'epsilon': [0.9, 0.97]}}, but it is {vary!r}.")
+    chosen = methods if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
+    axes: list[list[Any]] = []
+    for name, values in (("methods", chosen), ("seeds", seeds), *(vary or {}).items()):
+        axes.append(list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [])
+        if not axes[-1]:
             raise ValueError(f"{name} must be a list of at least one value to try, but it is {values!r}.")
-    if (count := len(chosen) * math.prod(map(len, axes.values()))) > MAX_JOBS:
+    if (count := math.prod(map(len, axes))) > MAX_JOBS:
         raise ValueError(f"This grid has {count:,} runs, and the limit is {MAX_JOBS:,}. Vary fewer settings at once.")
     return [
         Job(method, benchmark, scale, seed, settings | dict(zip(vary or {}, values, strict=True)))
-        for method, seed, *values in itertools.product(chosen, *axes.values())
+        for method, seed, *values in itertools.product(*axes)
     ]
 
 
@@ -77,8 +79,11 @@ def sweep(
     on. Runs go to local processes, or to your own `executor`, or to the Dask `scheduler` at this address. `workers` is
     how many are in progress at once.
     """
-    folder, by_name = Path(out), {job.name: job for job in jobs}
-    folder.mkdir(parents=True, exist_ok=True)
+    listed = list(jobs) if isinstance(jobs, Iterable) else [jobs]
+    if not all(isinstance(job, Job) for job in listed):
+        raise ValueError("A sweep takes jobs and a folder, as in cl.sweep(cl.grid('api', benchmark), 'runs').")
+    folder, by_name = Path(out), {job.name: job for job in listed}
+    make_folder(folder)
     waiting = deque(name for name in by_name if not (folder / f"{name}.json").exists())
     done_before, failures = set(by_name) - set(waiting), {}
     if waiting:
