@@ -11,11 +11,15 @@ import cltoolkit as cl
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
+from cltoolkit.files import make_folder
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options, unknown = _parser().parse_known_args(arguments)
     try:
+        if unknown:
+            hint = "A setting is given as --set NAME=VALUE. " * hasattr(options, "set")
+            raise ValueError(f"Unknown arguments: {' '.join(unknown)}. {hint}--help lists the options.")
         return int(options.action(options))
     except (ValueError, OSError) as error:
         print(f"cltoolkit: {error}", file=sys.stderr)
@@ -30,7 +34,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.out:
         if options.out.is_dir():
             raise ValueError(f"{options.out} is a folder. Give --out the name of a file, such as result.json.")
-        options.out.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(options.out.parent)
     result = cl.run(
         job.method, job.benchmark, job.scale, job.seed, options.device, checkpoint=options.checkpoint, **job.settings
     )
@@ -82,10 +86,7 @@ def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    settings = {"tasks": options.tasks, "epochs": options.epochs, **_pairs(options.set)}
-    if misplaced := sorted(settings.keys() & {"seed", "scale", "device"}):
-        raise ValueError(f"{misplaced[0]} is not a setting. Give it as --{misplaced[0]}.")
-    return settings
+    return {"tasks": options.tasks, "epochs": options.epochs, **_pairs(options.set)}
 
 
 def _pairs(words: list[str], several: bool = False) -> dict[str, Any]:
@@ -95,6 +96,8 @@ def _pairs(words: list[str], several: bool = False) -> dict[str, Any]:
         name, equals, text = word.partition("=")
         if not equals:
             raise ValueError(f"Write a setting as NAME=VALUE, such as epsilon=0.95, and not as {word!r}.")
+        if name in ("seed", "seeds", "scale", "device", "checkpoint", "vary", "methods", "benchmark"):
+            raise ValueError(f"{name} is not a setting, but an argument of its own. --help shows how to give it.")
         pairs[name.replace("-", "_")] = _value(f"[{text}]" if several and text.startswith("[") else text)
     return pairs
 
@@ -106,7 +109,8 @@ def _value(text: str) -> Any:
             return parse(spelt)
         except ValueError:
             pass
-    return [_value(part) for part in text.strip("[]()").split(",") if part] if "," in text else text.strip()
+    is_list = "," in text or text.startswith(("[", "("))
+    return [_value(part) for part in text.strip("[]()").split(",") if part] if is_list else text.strip()
 
 
 def _parser() -> argparse.ArgumentParser:
