@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
@@ -18,6 +19,11 @@ BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling
 
 def _is_quick(benchmark: str) -> bool:
     return choose_scale(benchmark, None) == "quick"
+
+
+def _first_ten(method: str, benchmark: str, vary: dict[str, tuple], **settings: Any) -> list[Job]:
+    """The first ten tasks: after those, I has swallowed R, and R's settings have nothing to act on."""
+    return grid(method, benchmark, vary=vary, tasks=10, **settings)
 
 
 def plasticity(benchmark: str) -> list[Job]:
@@ -54,8 +60,8 @@ def with_and_without_sd(benchmark: str) -> list[Job]:
 
 
 def interference(benchmark: str) -> list[Job]:
-    """Ω(I) and Ω(R) by layer and task, at the angles of the `angles` study (SD Fig. 5)."""
-    return grid("gpm+sd", benchmark, vary={"angle": (15.0,)}, measure=("interference",), **_PAPER_THRESHOLDS)
+    """Ω(I) and Ω(R) by layer and task (SD Fig. 5)."""
+    return grid("gpm+sd", benchmark, measure=("interference",))
 
 
 def sd_dials(benchmark: str) -> list[Job]:
@@ -66,28 +72,25 @@ def sd_dials(benchmark: str) -> list[Job]:
         "zeta_shared": (1e-6, 1e-3, 1e-2, 0.1),
         "zeta_residual": (1e-6, 5e-5, 1e-2, 0.1),
     }
-    jobs = [job for name, values in dials.items() for job in grid("gpm+sd", benchmark, vary={name: values})]
+    jobs = [job for name, values in dials.items() for job in _first_ten("gpm+sd", benchmark, {name: values})]
     return list({job.name: job for job in jobs}.values())  # each dial passes through the preset
 
 
 def gpm_dials(benchmark: str) -> list[Job]:
     """Plain GPM over a constant ε, and over ζ (SD Fig. 4)."""
-    over_epsilon = grid("gpm", benchmark, vary={"epsilon": (0.9, 0.94, 0.97, 0.99)}, ramp=0.0)
-    return over_epsilon + grid("gpm", benchmark, vary={"zeta": (0.0, 1e-2, 0.1)})
+    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)}, ramp=0.0)
+    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": (0.0, 1e-2, 0.1)})
 
 
 def sd_ablations(benchmark: str) -> list[Job]:
     """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
-    halves = grid("gpm+sd", benchmark, vary={"approximate": (True, False), "soften": (True, False)})
-    return halves + grid("gpm+sd", benchmark, vary={"control": ("same-dimension", "by-energy")})
-
-
-_PAPER_THRESHOLDS = {"epsilon_shared": 0.99, "epsilon_residual": 0.94}
+    halves = _first_ten("gpm+sd", benchmark, {"approximate": (True, False), "soften": (True, False)})
+    return halves + _first_ten("gpm+sd", benchmark, {"control": ("same-dimension", "by-energy")})
 
 
 def angles(benchmark: str) -> list[Job]:
     """Tuning: three readings of SD's intersection, at the paper's thresholds."""
-    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, **_PAPER_THRESHOLDS)
+    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, epsilon_shared=0.99, epsilon_residual=0.94)
 
 
 def rates(benchmark: str) -> list[Job]:
