@@ -7,6 +7,7 @@ client touches the disk, so workers need not share one, and a lost worker costs 
 import itertools
 import math
 import os
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
@@ -25,6 +26,9 @@ from cltoolkit.results import Result, load_result
 MAX_JOBS = 100_000
 SECONDS_PER_TRIP = 3.0  # tasks quicker than this share a trip to the worker, and so a checkpoint
 _ATTEMPTS = 3  # for a task whose worker dies
+_WHY_WORKERS_DIE = (
+    " If memory ran out, use fewer workers. In a script, call cl.sweep under `if __name__ == '__main__':`."
+)
 
 
 @dataclass
@@ -82,6 +86,12 @@ def sweep(
     listed = list(jobs) if isinstance(jobs, Iterable) else [jobs]
     if not all(isinstance(job, Job) for job in listed):
         raise ValueError("A sweep takes jobs and a folder, as in cl.sweep(cl.grid('api', benchmark), 'runs').")
+    from_main = any(getattr(job.method, "__module__", None) == "__main__" for job in listed)
+    if from_main and not (executor or scheduler or hasattr(sys.modules["__main__"], "__file__")):
+        raise ValueError(
+            "Worker processes cannot see a method that is defined in a notebook. "
+            "Import it from a file, or pass executor=concurrent.futures.ThreadPoolExecutor(1)."
+        )
     folder, by_name = Path(out), {job.name: job for job in listed}
     make_folder(folder)
     waiting = deque(name for name in by_name if not (folder / f"{name}.json").exists())
@@ -140,6 +150,7 @@ def _work_through(
                             waiting.appendleft(name)
                         else:
                             failures[name] = f"{type(error).__name__}: {error}"
+                            failures[name] += _WHY_WORKERS_DIE * isinstance(error, BrokenExecutor)
                             bar.update()
                         continue
                     if checkpoint is None:
