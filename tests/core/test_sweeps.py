@@ -1,0 +1,209 @@
+"""Sweeps on threads, on spawned processes and on a local Dask cluster."""
+
+import os
+import signal
+import sys
+import types
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from core_tools import job, measured, run
+
+import cltoolkit as cl
+from cltoolkit.experiments import executors, sweeps
+from cltoolkit.methods import Projection
+from cltoolkit.trainers import Trainer
+
+needs_sigkill = pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+
+
+@pytest.fixture
+def on_threads(tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        yield lambda jobs: cl.sweep(jobs, tmp_path, executor=threads, device="cpu")
+
+
+@pytest.fixture
+def learned(monkeypatch):
+    """The (seed, task) of each task that this process learns."""
+    learn_task, tasks = Trainer.learn_task, []
+
+    def noting(trainer):
+        tasks.append((trainer.seed, len(trainer.result.tasks)))
+        return learn_task(trainer)
+
+    monkeypatch.setattr(Trainer, "learn_task", noting)
+    return tasks
+
+
+def test_a_grid_has_every_combination_once():
+    jobs = cl.grid(["api", "api-gpm"], "rotated-fashion", seeds=[3, 4], vary={"rho": [0.1, 0.2], "K": [5]}, tasks=2)
+    found = [(each.method, each.seed, each.settings) for each in jobs]
+    methods, rest = ("api", "api-gpm"), {"K": 5, "tasks": 2}
+    assert found == [(name, seed, {"rho": rho, **rest}) for name in methods for seed in (3, 4) for rho in (0.1, 0.2)]
+    assert len({each.name for each in jobs}) == 8
+
+
+def test_a_jobs_name_follows_its_settings_and_not_their_spelling():
+    assert job("api", K=7, widths=[4, 4]).name == job("api", widths=(4, 4), K=7.0).name != job("api", K=7).name
+
+
+@pytest.mark.parametrize("seconds", [0, 1000])
+def test_a_sweep_gives_what_single_runs_do_in_the_order_of_its_jobs(monkeypatch, on_threads, tmp_path, seconds):
+    monkeypatch.setattr(sweeps, "SECONDS_PER_TRIP", seconds)
+    cases = [("api", 1), ("trgp", 0), ("finetune", 2)]
+    report = on_threads([job(method, "convnet", seed=seed) for method, seed in cases])
+    expected = [measured(run(method, "convnet", seed=seed)) for method, seed in cases]
+    assert [measured(result) for result in report.results] == expected
+    assert [path.suffix for path in tmp_path.iterdir()] == [".json"] * 3
+
+
+def test_a_sweep_skips_what_is_done_and_resumes_what_is_begun(on_threads, tmp_path, learned):
+    jobs = [job("api", seed=seed) for seed in range(3)]
+    on_threads(jobs[:1])
+    begun = jobs[1].prepare("cpu")
+    begun.learn_task()
+    (tmp_path / f"{jobs[1].name}.ckpt").write_bytes(begun.checkpoint())
+    learned.clear()
+    report = on_threads(jobs)
+    assert sorted(learned) == [(1, 1), (1, 2), (2, 0), (2, 1), (2, 2)]
+    assert repr(report) == "2 run, 1 done before, 0 failed"
+    assert measured(report.results[1]) == measured(run("api", seed=1))
+
+
+def test_a_sweep_carries_on_past_failures_and_reports_them(on_threads, tmp_path):
+    jobs = [job("gpm", lr=1e9), job("gpm", seed=1), job("gpm", seed=2), job("gpm", seed=3)]
+    damaged = [tmp_path / f"{jobs[1].name}.ckpt", tmp_path / f"{jobs[2].name}.json"]
+    for path in damaged:
+        path.write_text("half a file")
+    report = on_threads(jobs)
+    assert [result.seed for result in report.results] == [3]
+    assert [failed for failed, _ in report.failures] == jobs[:3]
+    for (_, reason), word in zip(report.failures, ("diverged", "damaged", "damaged"), strict=True):
+        assert word in reason
+        assert reason in repr(report)
+    assert [path.read_text() for path in damaged] == ["half a file"] * 2
+
+
+def test_a_job_that_kills_every_worker_is_given_up(tmp_path):
+    class Deadly(ThreadPoolExecutor):
+        attempts = 0
+
+        def submit(self, *arguments):
+            self.attempts += 1
+            future = Future()
+            future.set_exception(BrokenExecutor("the worker died"))
+            return future
+
+    with Deadly(1) as executor:
+        report = cl.sweep([job("gpm")], tmp_path, executor=executor)
+    assert executor.attempts == 3
+    assert all(text in report.failures[0][1] for text in ("the worker died", "fewer workers", "__main__"))
+
+
+def test_a_method_from_a_notebook_is_sent_to_threads_and_not_to_processes(monkeypatch, on_threads, tmp_path):
+    monkeypatch.setitem(sys.modules, "__main__", types.ModuleType("__main__"))
+    jobs = [job(type("Mine", (cl.Method,), {"__module__": "__main__"}))]
+    with pytest.raises(ValueError, match=r"defined in a notebook.*ThreadPoolExecutor"):
+        cl.sweep(jobs, tmp_path)
+    assert [result.method for result in on_threads(jobs).results] == ["Mine"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "workers", "expected", "threads"),
+    [
+        (3, "auto", None, ["cuda:0", "cuda:1", "cuda:2"], 2),
+        (2, "cuda", 4, ["cuda:0", "cuda:1", "cuda:0", "cuda:1"], 2),
+        (2, "cuda:1", None, ["cuda:1"], 8),
+        (2, "cpu", 2, ["cpu"] * 2, 4),
+        (0, "cpu", None, ["cpu"] * 5, 1),
+    ],
+)
+def test_local_workers_share_out_the_gpus_and_cores(monkeypatch, gpus, device, workers, expected, threads):
+    started = []
+
+    class Pool:
+        def __init__(self, count, context, initializer, arguments):
+            self._processes = {}
+            started.append((count, context.get_start_method(), *arguments))
+
+        def submit(self, function, device):
+            return device
+
+        def shutdown(self, **options):
+            pass
+
+    monkeypatch.setattr(executors, "ProcessPoolExecutor", Pool)
+    monkeypatch.setattr(executors, "available_cores", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    with executors.workers_for(5, device, workers, None, None) as pool:
+        assert [pool.submit(slot, print) for slot in range(pool.slots())] == expected
+    assert started == [(1, "spawn", threads)] * len(expected)
+
+
+@dataclass
+class KillsItsWorkerOnce(Projection):
+    """DualGPM, which notes where it learns each task, and kills its process the first time it has trained the third."""
+
+    log: str = ""
+    client: int = 0
+
+    def setup(self):
+        super().setup()
+        assert os.getpid() != self.client
+        sweeps.SECONDS_PER_TRIP = 0  # in this worker, so that every task ends with a checkpoint
+
+    def after_task(self, task):
+        with open(self.log, "a") as log:
+            print(task.index, os.getpid(), Path.cwd(), file=log)
+        if len(Path(self.log).read_text().splitlines()) == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().after_task(task)
+
+
+def survive_a_killed_worker(monkeypatch, tmp_path, **options):
+    """Returns the folders that the workers were in."""
+    log = tmp_path / "log"
+    (tmp_path / "client").mkdir()
+    monkeypatch.chdir(tmp_path / "client")
+    jobs = [job(KillsItsWorkerOnce(log=str(log), client=os.getpid())), job("api", seed=1)]
+    report = cl.sweep(jobs, "runs", device="cpu", workers=1, **options)
+
+    assert not report.failures
+    assert [measured(result) for result in report.results] == [measured(run(Projection)), measured(run("api", seed=1))]
+    assert [path.suffix for path in Path("runs").iterdir()] == [".json"] * 2
+    tasks, processes, folders = zip(*(line.split(maxsplit=2) for line in log.read_text().splitlines()), strict=True)
+    # Dask may also repeat the trip before, whose result the dead worker still held.
+    assert "".join(tasks) in ("0122", "01212" if "scheduler" in options else None)
+    assert processes[2] != processes[3]
+    return set(folders)
+
+
+@needs_sigkill
+def test_local_processes_survive_a_killed_worker_and_leave_none_behind(monkeypatch, tmp_path):
+    survive_a_killed_worker(monkeypatch, tmp_path)
+    for line in (tmp_path / "log").read_text().splitlines():
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(line.split()[1]), 0)  # signal 0 only asks whether it exists
+
+
+@needs_sigkill
+def test_a_dask_cluster_survives_a_killed_worker_and_needs_no_shared_folder(monkeypatch, tmp_path):
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    (far := tmp_path / "worker").mkdir()
+    with distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        local_directory=str(tmp_path / "dask"),
+        preload=[f"import os\nos.chdir({str(far)!r})"],
+    ) as cluster:
+        folders = survive_a_killed_worker(monkeypatch, tmp_path, scheduler=cluster.scheduler_address)
+    assert folders == {str(far.resolve())}
+    assert not list(far.iterdir())
