@@ -4,7 +4,19 @@ from cltoolkit.plots.accuracy import accuracy_matrix, curve, curves
 from cltoolkit.plots.canvas import Picture, drawing, new_figure, panels, task_axis
 from cltoolkit.plots.images import image_grid, mosaic
 from cltoolkit.plots.labels import source_label
-from cltoolkit.plots.scheme import ADDED, FAINT, FREE, INK, MUTED, PROTECTED, RESIDUAL, SHARED, WARNING, method_style
+from cltoolkit.plots.scheme import (
+    ADDED,
+    FAINT,
+    FREE,
+    INK,
+    MUTED,
+    PROTECTED,
+    RESIDUAL,
+    SHARED,
+    SIGNED_MAP,
+    WARNING,
+    method_style,
+)
 
 __all__ = [
     "ADDED",
@@ -15,6 +27,7 @@ __all__ = [
     "PROTECTED",
     "RESIDUAL",
     "SHARED",
+    "SIGNED_MAP",
     "WARNING",
     "Picture",
     "accuracy_matrix",

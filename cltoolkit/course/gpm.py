@@ -1,0 +1,246 @@
+"""Notebook 03: the threshold ε, and DualGPM's switch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib.patches import Patch
+from torch import Tensor
+
+from cltoolkit import plots, subspace
+from cltoolkit.course import (
+    Explorer,
+    Lesson,
+    Mistake,
+    choice,
+    exercise,
+    expect,
+    expect_same_space,
+    random_basis,
+    slider,
+)
+from cltoolkit.course.explorer import Progress
+from cltoolkit.memories import InputSummary
+from cltoolkit.results import Result
+from cltoolkit.trainers import Trainer
+
+EPSILONS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999)
+SHEET = 8  # the leading SHEET × SHEET directions are shown
+ROWS = 4  # of the gradient
+
+
+def _nines(epsilon: Any) -> Any:
+    """An axis on which 0.9, 0.99 and 0.999 are evenly spaced."""
+    return -np.log10(1 - np.asarray(epsilon))
+
+
+class EpsilonExplorer(Explorer):
+    """The first layer after task 1: its spectrum, the directions that ε protects, and what they leave of a gradient.
+
+    `runs` are whole runs at a constant ε. The button adds more.
+    """
+
+    size = (9.0, 4.7)
+
+    def __init__(self, lesson: Lesson, trainer: Trainer, inputs: Tensor, *runs: Result) -> None:
+        self.lesson, self.runs = lesson.quick, runs
+        self.source = plots.source_label([trainer.result, *runs])
+        self.energies, self.directions = InputSummary(inputs.shape[1]).add(inputs).spectrum()
+        weight = next(iter(trainer.network.layers.values())).weight
+        self.shape = weight.shape[1:] if weight.ndim == 4 else trainer.benchmark.input_shape
+        later = [index for index in (1, 2, 5, 10, 15) if index < len(trainer.benchmark)]
+        self.gradients = {index: _first_layer_gradient(trainer, index) for index in later}
+        # A direction's sign is free. Showing its largest entry as positive gives one picture on every machine.
+        signs = self.directions.gather(0, self.directions.abs().argmax(0, keepdim=True)).sign()
+        self.sheet = plots.mosaic((signs * self.directions).T.reshape(-1, *self.shape), SHEET, SHEET, signed=True)
+        names = {f"task {index + 1} ({trainer.benchmark.tasks[index].name[:16]})": index for index in later}
+        super().__init__(
+            presets={"Protect little": {"epsilon": 0.7}, "Protect nearly all": {"epsilon": 0.999}},
+            epsilon=slider("threshold ε", EPSILONS, start=0.97),
+            task=choice("gradient of", names, start=later[len(later) // 2]),
+        )
+
+    def frame(self, figure: plots.Picture) -> Any:
+        layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
+        axes = figure.subplot_mosaic(layout, width_ratios=(0.95, 1.2, 0.9))
+        axes["spectrum"].set(title="Task 1's energy, and the cut", xlabel="direction", ylabel="share of the energy")
+        axes["spectrum"].set(yscale="log", xlim=(0, len(self.energies)), ylim=(1e-6, 1), yticks=(1e-6, 1e-4, 1e-2, 1))
+        key = [Patch(color=plots.PROTECTED, label="protected"), Patch(color=plots.FREE, alpha=0.55, label="free")]
+        axes["spectrum"].legend(handles=key, loc="upper right", borderaxespad=0)
+
+        ticks = (0.5, 0.9, 0.99, 0.999)
+        axes["runs"].set(title="Whole runs", xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
+        scores = [score for run in self.runs for score in (run.acc, run.accuracy.diagonal().mean())] or [20, 90]
+        axes["runs"].set_ylim(min(scores) - 15, max(scores) + 6)  # with room for the legend
+        axes["runs"].set_xticks(_nines(ticks), map(str, ticks))
+        axes["runs"].plot([], [], "o", color=plots.FREE, label="when just learned")
+        axes["runs"].plot([], [], "s", color=plots.PROTECTED, label="at the end (ACC)")
+        axes["runs"].legend(loc="lower right", borderaxespad=0, labelspacing=0.2, handletextpad=0)
+
+        shown = min(SHEET**2, len(self.energies))
+        axes["directions"].set(title="Protected directions", xlim=(0, SHEET), ylim=(0, SHEET), xticks=[])
+        axes["directions"].set_xlabel(f"the strongest {shown}, in reading order")
+        axes["gradient"].set(title="A new task's gradient", xlim=(0, 3), ylim=(0, ROWS))
+        axes["gradient"].set_xticks((0.5, 1.5, 2.5), ("raw", "removed", "left"))
+        axes["gradient"].set_xlabel(f"{ROWS} of its rows")
+        axes["gradient"].tick_params(length=0)
+        for name in ("directions", "gradient"):
+            axes[name].set(aspect="equal", yticks=[], frame_on=False)
+        return axes
+
+    def draw(self, axes: Any, epsilon: float, task: int) -> str:
+        count, dim = subspace.energy_cut(self.energies, epsilon), len(self.directions)
+        shares = (self.energies / self.energies.sum()).numpy()
+        axes["spectrum"].stairs(shares[:count], range(count + 1), fill=True, color=plots.PROTECTED)
+        axes["spectrum"].stairs(shares[count:], range(count, len(shares) + 1), fill=True, color=plots.FREE, alpha=0.55)
+        axes["spectrum"].axvline(count, color=plots.INK, linewidth=1, linestyle="--")
+
+        places = np.arange(SHEET**2).reshape(SHEET, SHEET)
+        free = np.kron(places >= count, np.ones(np.add(self.shape[-2:], 1), dtype=bool))[:-1, :-1, None]
+        axes["directions"].imshow(np.where(free, 0.74 + 0.22 * self.sheet, self.sheet), extent=(0, SHEET, 0, SHEET))
+        axes["directions"].set_title(f"Protected: {count} of {dim} directions")
+
+        raw, M = self.gradients[task], self.directions[:, :count]
+        removed = raw @ M @ M.T
+        left = float((raw - removed).norm() / raw.norm())
+        parts = torch.stack([raw, removed, raw - removed], dim=1)[:ROWS] / raw[:ROWS].abs().amax(1)[:, None, None]
+        axes["gradient"].imshow(plots.mosaic(parts.reshape(-1, *self.shape), 3, ROWS, True, 1), extent=(0, 3, 0, ROWS))
+        axes["gradient"].set_title(f"Gradient left: {100 * left:.0f} %")
+
+        self._draw_runs(axes["runs"], epsilon)
+        return (
+            f"At ε = {epsilon:g}, {100 * shares[:count].sum():.1f} % of task 1's energy is protected, "
+            f"and task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
+        )
+
+    def train(self, progress: Progress, epsilon: float, task: int) -> Result:
+        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, progress=progress)
+
+    def _draw_runs(self, axes: Any, epsilon: float) -> None:
+        runs = [*self.runs, *self.trained]
+        places = _nines([run.settings["epsilon"] for run in runs])
+        fresh, final = [run.accuracy.diagonal().mean() for run in runs], [run.acc for run in runs]
+        axes.axvline(_nines(epsilon), ymin=0.3, color=plots.INK, linewidth=1, linestyle="--")
+        axes.vlines(places, final, fresh, color=plots.WARNING)
+        axes.plot(places, fresh, "o", color=plots.FREE, markersize=8)
+        axes.plot(places, final, "s", color=plots.PROTECTED)
+        axes.set_title(f"Whole runs on {self.lesson.benchmark}")
+
+
+@torch.enable_grad()
+def _first_layer_gradient(trainer: Trainer, index: int) -> Tensor:
+    """On one batch of a task that is still to come: (outputs, dim), with the longest rows first."""
+    network = trainer.network
+    images, labels = trainer.task(index).train.take(slice(trainer.settings.batch_size))
+    with network.undisturbed(training=False):
+        loss = F.cross_entropy(network(images, index), labels)
+        gradient = subspace.widen(torch.autograd.grad(loss, next(iter(network.layers.values())).weight)[0].flatten(1))
+    return gradient[gradient.norm(dim=1).argsort(descending=True)]
+
+
+class SwitchExplorer(Explorer):
+    """Each layer's input space, split into protected and free, with the side that DualGPM stores outlined."""
+
+    size = (9.0, 3.7)
+    frame_controls = ("layer",)
+
+    def __init__(self, gpm: Result, dualgpm: Result) -> None:
+        self.gpm, self.dual = gpm, dualgpm
+        self.dims = dualgpm.series("dims")[0].astype(int)
+        self.source = plots.source_label([gpm, dualgpm])
+        count = len(dualgpm.tasks)
+        super().__init__(
+            task=slider("after task", range(1, count + 1), start=(count + 1) // 2),
+            layer=choice("layer", {name: index for index, name in enumerate(dualgpm.layers)}),
+        )
+
+    def frame(self, figure: plots.Picture, layer: int) -> Any:
+        bars, lines = figure.subplots(1, 2, width_ratios=(1.1, 1))
+        bars.set(xlim=(-0.01, 1.01), ylim=(len(self.dims) - 0.5, -0.5), title="Each layer's input space")
+        bars.set_xticks((0, 0.5, 1), ("0", "d / 2", "d"))
+        names = [f"{name}\nd = {dim}" for name, dim in zip(self.dual.layers, self.dims, strict=True)]
+        bars.set_yticks(range(len(names)), names)
+        bars.axvline(0.5, color=plots.MUTED, linestyle=":", linewidth=1)
+        key = [
+            Patch(color=plots.PROTECTED, label="protected"),
+            Patch(color=plots.FREE, label="free"),
+            Patch(fill=False, edgecolor=plots.INK, linewidth=2.5, label="stored by DualGPM"),
+        ]
+        bars.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=3, columnspacing=1)
+
+        lines.set(xlim=(0.5, len(self.dual.tasks) + 0.5), ylim=(0, self.dims[layer]), ylabel="basis vectors stored")
+        lines.set_title(f"Layer {self.dual.layers[layer]}")
+        lines.axhline(self.dims[layer] / 2, color=plots.MUTED, linestyle=":", linewidth=1, label="d / 2")
+        for run in (self.gpm, self.dual):
+            lines.plot([], [], **plots.method_style(run.method), label=run.method)
+        lines.legend(loc="upper left")
+        plots.task_axis(lines)
+        return bars, lines
+
+    def draw(self, axes: Any, task: int, layer: int) -> str:
+        bars, lines = axes
+        ranks, stored, places = self.dual.ranks[task - 1], self.dual.stored[task - 1], range(len(self.dims))
+        share, switched = ranks / self.dims, stored < ranks
+        bars.barh(places, share, 0.5, color=plots.PROTECTED)
+        bars.barh(places, 1 - share, 0.5, left=share, color=plots.FREE)
+        outline = {"fill": False, "edgecolor": plots.INK, "linewidth": 3, "zorder": 2}
+        bars.barh(places, stored / self.dims, 0.5, left=share * switched, **outline)
+        for place, rank, dim in zip(places, ranks, self.dims, strict=True):
+            bars.text(0.015, place, rank, color="white", va="center", weight="bold")
+            bars.text(0.985, place, dim - rank, color=plots.INK, va="center", ha="right", weight="bold")
+        for run, size in ((self.gpm, 7), (self.dual, 4.5)):
+            lines.plot(range(1, task + 1), run.stored[:task, layer], **plots.method_style(run.method), markersize=size)
+        return (
+            f"In {self.dual.layers[layer]}, GPM stores {self.gpm.stored[task - 1, layer]} vectors. DualGPM stores "
+            f"{stored[layer]}: a basis of the {'free space M⊥' if switched[layer] else 'protected space M'}."
+        )
+
+
+@exercise
+def check_directions_needed(answer: Callable[[Tensor, float], int]) -> str:
+    values = torch.tensor([6.0, 4, 3, 2.5, 2, 1.5, 1, 0.8, 0.5, 0.2], dtype=torch.float64, device="cpu")
+    for epsilon in (0.9, 0.97, 0.3, 0.7, 0.9999):
+        wanted = subspace.energy_cut(values**2, epsilon)
+        mistakes = {
+            "One too few. The direction that crosses ε must be taken too, or you stay below ε.": wanted - 1,
+            "Energy is the square of a singular value. Square them first.": subspace.energy_cut(values, epsilon),
+            "That is how many directions stay free. Count the protected ones.": len(values) - wanted,
+        }
+        expect(answer(values.clone(), epsilon), wanted, mistakes, f"ε = {epsilon}")
+    return "The library has the same rule as `cl.subspace.energy_cut`."
+
+
+@exercise
+def check_dual_project(answer: Callable[[Tensor, Tensor, bool], Tensor]) -> str:
+    for rank in (2, 5, 0, 7):
+        G, M = torch.randn(4, 7, dtype=torch.float64, device="cpu"), random_basis(7, rank)
+        for held, is_free in ((M, False), (subspace.complement(M), True)):
+            mistakes = {
+                "With M⊥ stored, you subtract the free part. It is the part to keep (Eq. 4)."
+                if is_free
+                else "With M stored, you keep the protected part. It is the part to subtract (Eq. 3).": G @ M @ M.T
+            }
+            expect(answer(G.clone(), held, is_free), G - G @ M @ M.T, mistakes, f"{rank} protected directions of 7")
+    return "Either side gives the same gradient, so the network cannot tell which is stored."
+
+
+@exercise
+def check_smaller_side(answer: Callable[[Tensor, bool], tuple[Tensor, bool]]) -> str:
+    for count, is_free in ((2, False), (6, False), (3, True), (5, True), (4, False), (8, False)):
+        held, switches = random_basis(8, count), count > 4
+        got = answer(held.clone(), is_free)
+        if not isinstance(got, tuple) or len(got) != 2:
+            raise Mistake("Return two things: the basis, and whether it spans the free space.")
+        other = subspace.complement(held)
+        if count == 4:
+            slip = "At a tie there is nothing to gain, so Algorithm 1 does not switch."
+        elif switches and is_free:
+            slip = "The switch works both ways: a basis of M⊥ that is too large turns back into one of M."
+        else:
+            slip = f"You kept the larger side, for {count} columns in 8 dimensions. Compare with d − {count}."
+        expect_same_space(got[0], other if switches else held, {slip: held if switches else other}, f"{count} of 8")
+        if bool(got[1]) != (is_free != switches):
+            raise Mistake("The basis is right, but the flag must flip exactly when the basis does.")
+    return "That is lines 8 to 10 and 14 to 16 of API Algorithm 1."
