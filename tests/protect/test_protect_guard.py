@@ -64,6 +64,7 @@ def test_the_first_task_trains_as_it_would_without_a_guard():
         lambda x, y: DataLoader(TensorDataset(x), 2),
         lambda x, y: [{"input": x, "label": y}],
         lambda x, y: [({"input": x}, y)],
+        lambda x, y: {"image": x, "label": y},
     ],
 )
 def test_forms_of_batch(form):
@@ -367,7 +368,7 @@ def test_the_stored_sample_opens():
         (lambda state: state["tensors"]["head.bias"].pop("frozen"), "does not freeze"),
         (lambda state: state["tensors"]["head.weight"].update(memories=[]), "does not fit"),
         (lambda state: state["tensors"]["head.weight"]["memories"][0].update(kind="GPM"), "comes from a GPM"),
-        (lambda state: state["tensors"]["head.weight"]["memories"][0].update(_held=torch.eye(2)), "does not fit"),
+        (lambda state: state["tensors"]["head.weight"]["memories"][0].update(cl.DualGPM(2).state_dict()), "not fit"),
     ],
 )
 def test_a_bad_state_changes_nothing(damage, message):
@@ -388,6 +389,7 @@ def test_grr_is_the_share_of_the_gradient_outside_the_remembered_inputs():
         (gradient,) = torch.autograd.grad(F.cross_entropy(model.eval()(images), labels), model.fc.weight)
         ratios.append(float((gradient - gradient @ basis @ basis.T).norm() / gradient.norm()))
     assert guard.report(batches)["fc.weight"].grr == pytest.approx(sum(ratios) / 2, rel=1e-4)
+    assert guard.report({"image": x, "label": y} for x, y in batches) == guard.report(batches)
     assert guard.report([inputs], loss=lambda batch: model(batch).square().sum()).agrr < 1e-4
     with pytest.raises(ValueError, match="GRR needs a loss"):
         guard.report([inputs])

@@ -57,6 +57,23 @@ def test_linear_and_convolution_layers_are_projected(make, shape):
     assert 0 < report["weight"].rank < report["weight"].dim
 
 
+def test_channels_last():
+    assert guarded_run(nn.Conv2d(8, 4, 3, groups=2).to(memory_format=torch.channels_last), (1, 8, 4, 4))[1] == {
+        "weight"
+    }
+
+
+def test_a_sparse_embedding_with_an_optimiser_of_its_own():
+    model = nn.Sequential(nn.Embedding(9, 12, sparse=True), nn.Linear(12, 9))
+    guard = cl.protect(model, dense := adamw(model[1]), epsilon=1)
+    guard.attach(sparse := torch.optim.SparseAdam(model[0].parameters()))
+    guard.remember([torch.tensor([1, 2])])
+    before = snapshot(model)
+    for optimizer in (sparse, dense):
+        train(model, optimizer, (torch.arange(9), torch.arange(9)))
+    assert changed(model, before) == {"1.weight"}
+
+
 def test_each_group_has_its_own_memory_up_to_a_limit():
     few, _ = guarded_run(nn.Conv1d(4, 4, 64, groups=4), (1, 4, 64))
     many, _ = guarded_run(nn.Conv1d(40, 40, 64, groups=40), (1, 40, 64))
@@ -151,7 +168,8 @@ class Centring(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("mean", torch.zeros(12))
-        self.register_buffer("mask", torch.full((3,), -torch.inf))
+        self.register_buffer("mask", torch.full((3,), -torch.inf).expand(2, 3))
+        self.register_buffer("graph", torch.eye(3).to_sparse(), persistent=False)
 
     def forward(self, x):
         centred, self.mean = x - self.mean, x.detach().mean(0)

@@ -46,7 +46,7 @@ class Held:
             self.value, self._last_step = before + self.memory.project(proposed), (before, proposed.norm())
         else:
             self.value = self.value.to(tensor)
-        tensor.data.copy_(self.value)  # through .data, so that a graph which saved a frozen tensor stays valid
+        overwrite(tensor, self.value)
         self.stamp(tensor)
 
     def leak(self, tensor: Tensor) -> float | None:
@@ -66,6 +66,14 @@ class Held:
     def _forbidden(self, tensor: Tensor, start: Tensor) -> float:
         change = _measurable(tensor) - _measurable(start.to(tensor))
         return self.memory.protected_norm(change) if self.memory and change.any() else float(change.norm())
+
+
+def overwrite(tensor: Tensor, value: Tensor) -> None:
+    """Through .data, so that a graph which saved a frozen tensor stays valid."""
+    if tensor.layout == torch.strided and 0 in tensor.stride():  # made with expand, so it cannot be written to
+        tensor.data = value.to(tensor, copy=True)
+    else:
+        tensor.data.copy_(value)
 
 
 def _stamp(tensor: Tensor) -> tuple[int, int]:

@@ -14,10 +14,12 @@ from torch.overrides import TorchFunctionMode
 from cltoolkit.diagnostics.retention import mean_retention, retained_share
 from cltoolkit.memories import InputSummary, Memory
 from cltoolkit.models.inputs import input_chunks, watching_inputs
+from cltoolkit.trainers.protect.held import overwrite
 from cltoolkit.trainers.protect.inventory import Item, take_inventory
 from cltoolkit.trainers.protect.weight_memory import WeightMemory
 
 BatchFunction = Callable[[Any], Any]
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
 def collect_inputs(
@@ -113,7 +115,7 @@ def _undisturbed(model: nn.Module) -> Iterator[None]:
             module.training = mode
         for item, value in saved:
             if item.tensor.shape == value.shape:
-                item.tensor.data.copy_(value)
+                overwrite(item.tensor, value)
             for name, owner in item.owners.items():
                 setattr(owner, name.rpartition(".")[2], item.tensor)
 
@@ -139,6 +141,8 @@ def _each(batches: Iterable[Any]) -> Iterator[Any]:
 
 def _split(batch: Any, option: str) -> tuple[Any, Any]:
     """A batch's inputs, and its labels if it has any."""
+    if isinstance(batch, Mapping):
+        return batch, next((batch[key] for key in _LABEL_KEYS if key in batch), None)
     if not isinstance(batch, list | tuple):
         return batch, None
     if len(batch) not in (1, 2):  # a third part could be a mask that the model needs
@@ -162,8 +166,10 @@ def _call(model: nn.Module, inputs: Any) -> Any:
         accepted = inspect.signature(model.forward).parameters
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
             return model(**values)
-        named = {key: value for key, value in values.items() if key in accepted}
-        return model(**named) if named else model(values)
+        if named := {key: value for key, value in values.items() if key in accepted}:
+            return model(**named)
+        others = [value for key, value in values.items() if key not in _LABEL_KEYS]
+        return model(others[0] if len(others) == 1 else values)
     except Exception as error:
         error.add_note(
             "The guard takes a list or a loader of batches, each being inputs, (inputs, labels) or a dict of the "

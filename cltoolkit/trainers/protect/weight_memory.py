@@ -61,7 +61,5 @@ class WeightMemory:
         for part, state in zip(self.parts, states, strict=True):
             dim = part.dim
             part.load_state_dict(state)
-            try:
-                part.project(torch.zeros(1, dim, dtype=torch.float64, device="cpu"))
-            except (ValueError, RuntimeError) as error:
-                raise FileFormatError(f"This guard state is damaged: the memory of {name} does not fit it.") from error
+            if part.dim != dim:
+                raise FileFormatError(f"This guard state is damaged: the memory of {name} does not fit it.")
