@@ -49,7 +49,7 @@ class Explorer:
         for control in controls.values():
             control.observe(self._moved, "value")
 
-        wrapping = {"flex_flow": "row wrap", "grid_gap": "0 14px"}
+        wrapping = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 14px", "padding": "2px 6px"}
         rows = [list(controls.values()), [*self.buttons.values(), self.progress]]
         self.panel = widgets.VBox([*(widgets.HBox(row, layout=wrapping) for row in rows), self.image, self.message])
         self.panel.add_class("cltoolkit-explorer")

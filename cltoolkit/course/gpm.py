@@ -95,7 +95,7 @@ class EpsilonExplorer(Explorer):
         shares = (self.energies / self.energies.sum()).numpy()
         axes["spectrum"].stairs(shares[:count], range(count + 1), fill=True, color=plots.PROTECTED)
         axes["spectrum"].stairs(shares[count:], range(count, len(shares) + 1), fill=True, color=plots.FREE, alpha=0.55)
-        axes["spectrum"].axvline(count, color=plots.INK, linewidth=1, linestyle="--")
+        axes["spectrum"].axvline(count, ymax=0.68, color=plots.INK, linewidth=1, linestyle="--")
 
         places = np.arange(SHEET**2).reshape(SHEET, SHEET)
         free = np.kron(places >= count, np.ones(np.add(self.shape[-2:], 1), dtype=bool))[:-1, :-1, None]

@@ -15,7 +15,7 @@ from cltoolkit.course.sketch import Sketch, direction
 from cltoolkit.models import input_rows
 
 FLOOR = np.eye(3)[:, :2]
-INPUTS = torch.tensor([[0.9, 0.2, -0.4], [0.1, 0.9, 0.5], [0.5, -0.5, 0.7]], dtype=torch.float64, device="cpu")
+INPUTS = torch.tensor([[0.9, 0.2, -0.4], [0.1, 0.9, 0.5], [-0.3, -0.4, 0.7]], dtype=torch.float64, device="cpu")
 OPTIMISERS = {"SGD": torch.optim.SGD, "Adam": torch.optim.Adam}
 
 

@@ -30,6 +30,7 @@ def test_a_run_resumed_after_every_task_ends_exactly_as_an_unbroken_one(method):
     while not broken.finished:
         saved, broken = broken.checkpoint(), prepare(method, "alexnet", **settings)
         broken.resume(saved)
+        torch.rand(1)  # a new process would not find torch's random state as it was
         broken.learn_task()
     assert measured(broken.result) == measured(unbroken.result)
     assert identical(broken.network.state_dict(), unbroken.network.state_dict())

@@ -23,6 +23,7 @@ SHORT = "rotated-fashion --tasks 2 --epochs 1 --device cpu"
 def command(monkeypatch, tmp_path, capsys):
     """Runs a command line in an empty folder, with a sweep's runs on a thread. Gives its status, output and errors."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # other tests load it, and it turns the bars on
     with ThreadPoolExecutor(1) as thread:
         monkeypatch.setattr(cl, "sweep", partial(cl.sweep, executor=thread))
         yield lambda line: (cli.main(shlex.split(line)), *capsys.readouterr())

@@ -334,3 +334,24 @@ def test_sd_shares_a_direction_only_within_the_angle(angle, shared, stored):
     memory.update(torch.eye(5)[:1])
     memory.update(torch.tensor([[np.cos(tilt), np.sin(tilt), 0, 0, 0]]))
     assert (memory.shared.shape[1], memory.stored) == (shared, stored)
+
+
+@pytest.mark.parametrize(("degrees", "shared"), [(10, 1), (20, 2)])
+def test_a_near_copy_of_a_shared_direction_does_not_join_i(degrees, shared):
+    memory, tilt = cl.SpaceDecoupling(5, cl.Decoupling(angle=15)), np.radians(degrees)
+    for inputs in (torch.eye(5)[:2], torch.eye(5)[:1], torch.tensor([[np.cos(tilt), np.sin(tilt), 0, 0, 0]])):
+        memory.update(inputs, 1.0)
+    assert (memory.shared.shape[1], memory.stored) == (shared, 2)
+
+
+@given(st.integers(2, 10), streams)
+def test_sd_under_trgps_rule_has_trgps_task_spaces_and_shares_the_reused_columns(dim, stream):
+    trgp, sd = TRGPMemory(dim), cl.SpaceDecoupling(dim, cl.Decoupling(angle=15), rules.pooled_directions)
+    for number, (seed, samples, rank, epsilon, _) in enumerate(stream):
+        for memory in (trgp, sd):
+            memory.update(inputs_for(seed + 100 * number, samples, dim, rank), epsilon)
+    assert sd.task_columns == trgp.task_columns
+    for columns in trgp.task_columns:
+        assert_basis_of(sd.history[:, columns], trgp.history[:, columns], 1e-6)
+    reused = [column for column in range(trgp.rank) if sum(column in own for own in trgp.task_columns) > 1]
+    assert_basis_of(sd.shared, trgp.history[:, reused], 1e-6)
