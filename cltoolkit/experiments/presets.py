@@ -65,7 +65,7 @@ PROTOCOLS: dict[str, dict[str, Values]] = {
 
 _ADAM_NSCL: dict[str, Values] = {
     "quick": {"optimizer": "adam", "lr": 1e-2, "first_lr": 3e-3, "head_lr": 1e-2, "cutoff": 100.0},
-    "laptop": {"optimizer": "adam", "lr": 3e-3, "first_lr": 1e-3, "head_lr": 3e-3, "cutoff": 100.0},
+    "laptop": {"optimizer": "adam", "lr": 3e-3, "first_lr": 1e-3, "head_lr": 3e-3, "cutoff": 30.0},
     "paper": {
         "network": "preact-resnet18",
         "norm": "running",

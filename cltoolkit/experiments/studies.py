@@ -27,14 +27,14 @@ def _first_ten(method: str, benchmark: str, vary: dict[str, tuple], **settings: 
 
 
 def plasticity(benchmark: str) -> list[Job]:
-    """Fine-tuning, DualGPM and API at their presets (API Fig. 4, 5 and 10)."""
-    return grid(["dualgpm", "api", "finetune"], benchmark, seeds=SEEDS)
+    """DualGPM and API at their presets, and one run of fine-tuning (API Fig. 4, 5 and 10)."""
+    return grid(["dualgpm", "api"], benchmark, seeds=SEEDS) + grid("finetune", benchmark)
 
 
 def epsilon(benchmark: str) -> list[Job]:
     """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
     values = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
-    tasks = 10 if _is_quick(benchmark) else 4
+    tasks = 10 if _is_quick(benchmark) else 3
     return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": values}, ramp=0.0, tasks=tasks)
 
 
@@ -45,8 +45,7 @@ def retention(benchmark: str) -> list[Job]:
 
 def growth(benchmark: str) -> list[Job]:
     """API over ρ and K (API Fig. 6)."""
-    rho = (0.3, 0.4, 0.5, 0.6, 0.7) if _is_quick(benchmark) else (0.3, 0.5, 0.7)
-    return grid("api", benchmark, vary={"rho": rho, "K": (5.0, 10.0, 15.0)})
+    return grid("api", benchmark, vary={"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0, 15.0)})
 
 
 def growth_ablations(benchmark: str) -> list[Job]:
@@ -61,7 +60,7 @@ def with_and_without_sd(benchmark: str) -> list[Job]:
 
 def interference(benchmark: str) -> list[Job]:
     """Ω(I) and Ω(R) by layer and task (SD Fig. 5)."""
-    return grid("gpm+sd", benchmark, measure=("interference",))
+    return _first_ten("gpm+sd", benchmark, {}, measure=("interference",))
 
 
 def sd_dials(benchmark: str) -> list[Job]:
