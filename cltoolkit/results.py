@@ -13,6 +13,7 @@ from cltoolkit.files import FileFormatError, check_header, header, write_atomica
 from cltoolkit.settings import plain
 
 FORMAT_VERSION = 1
+_RAGGED = {"accuracy", "validation", "spectrum", "angles"}  # their lengths vary, so they make no table
 _FIELDS = {
     "method": str,
     "benchmark": str,
@@ -111,7 +112,7 @@ class Result:
     @property
     def measurements(self) -> list[str]:
         """The names that `series` knows for this run."""
-        return sorted({name for task in self.tasks for name in task} - {"accuracy", "validation", "spectrum"})
+        return sorted({name for task in self.tasks for name in task} - _RAGGED)
 
     def series(self, name: str) -> np.ndarray:
         """One measurement over the tasks: (T,) or (T, layers), with NaN where it was not taken."""

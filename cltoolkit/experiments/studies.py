@@ -14,6 +14,7 @@ from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
+SD_DIALS = {"epsilon": (0.8, 0.94, 0.99, 0.999), "zeta": (1e-6, 5e-5, 1e-2, 0.1)}  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 
 
@@ -59,26 +60,21 @@ def with_and_without_sd(benchmark: str) -> list[Job]:
 
 
 def interference(benchmark: str) -> list[Job]:
-    """Ω(I) and Ω(R) by layer and task (SD Fig. 5)."""
-    return _first_ten("gpm+sd", benchmark, {}, measure=("interference",))
+    """Ω(I) and Ω(R) by layer and task (SD Fig. 5), and each task's principal angles to the history."""
+    return _first_ten("gpm+sd", benchmark, {}, measure=("angles", "interference"))
 
 
 def sd_dials(benchmark: str) -> list[Job]:
     """GPM+SD with one of its four settings moved at a time (SD Fig. 8)."""
-    dials = {
-        "epsilon_shared": (0.9, 0.97, 0.99, 0.999),
-        "epsilon_residual": (0.7, 0.9, 0.94, 0.99),
-        "zeta_shared": (1e-6, 1e-3, 1e-2, 0.1),
-        "zeta_residual": (1e-6, 5e-5, 1e-2, 0.1),
-    }
+    dials = {f"{dial}_{space}": values for dial, values in SD_DIALS.items() for space in ("shared", "residual")}
     jobs = [job for name, values in dials.items() for job in _first_ten("gpm+sd", benchmark, {name: values})]
     return list({job.name: job for job in jobs}.values())  # each dial passes through the preset
 
 
 def gpm_dials(benchmark: str) -> list[Job]:
-    """Plain GPM over a constant ε, and over ζ (SD Fig. 4)."""
-    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)}, ramp=0.0)
-    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": (0.0, 1e-2, 0.1)})
+    """Plain GPM over ε, and over ζ (SD Fig. 4)."""
+    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)})
+    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": (1e-2, 0.1)})
 
 
 def sd_ablations(benchmark: str) -> list[Job]:

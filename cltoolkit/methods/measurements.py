@@ -12,7 +12,8 @@ from cltoolkit.trainers import TrainingTask
 if TYPE_CHECKING:
     from cltoolkit.methods.projection import Projection
 
-ON_REQUEST = ("grr_sample", "grr_squared", "interference", "spectrum")
+OF_DECOUPLING = ("angles", "interference")
+ON_REQUEST = ("grr_sample", "grr_squared", "spectrum", *OF_DECOUPLING)
 INTERFERENCE_IMAGES = 128
 
 
@@ -36,8 +37,15 @@ def measure_inputs(method: "Projection", task: TrainingTask, inputs: dict[str, I
     """Called before the memories take these inputs in."""
     if "spectrum" in method.measure and task.index == 0:
         method.record(spectrum=[summary.spectrum()[0] / summary.energy for summary in inputs.values()])
-    if "interference" in method.measure:
-        for name, memory in method.memories.items():
-            assert isinstance(memory, SpaceDecoupling)
-            own = memory.rule(memory.history, inputs[name], epsilon).basis
+    if not set(OF_DECOUPLING) & set(method.measure):
+        return
+    angles = []
+    for name, memory in method.memories.items():
+        assert isinstance(memory, SpaceDecoupling)
+        own = memory.rule(memory.history, inputs[name], epsilon).basis
+        found = subspace.principal_angles(memory.history, own).tolist()
+        angles.append(found + [90.0] * (own.shape[1] - len(found)))  # one for each direction of the task's own space
+        if "interference" in method.measure:
             method.task_spaces[name].append(own.to(torch.float32))
+    if "angles" in method.measure:
+        method.record(angles=angles)

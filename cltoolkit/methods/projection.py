@@ -42,8 +42,8 @@ class Projection(Method):
         self.measure = self.measure if isinstance(self.measure, tuple) else (self.measure,)
         for name in self.measure:
             check_name("measurement", name, measurements.ON_REQUEST)
-        if "interference" in self.measure and not isinstance(self.protection, Decoupled):
-            raise ValueError("Interference compares the spaces I and R, so it needs an SD method such as 'gpm+sd'.")
+            if name in measurements.OF_DECOUPLING and not isinstance(self.protection, Decoupled):
+                raise ValueError(f"{name!r} measures SD's spaces, so it needs an SD method such as 'gpm+sd'.")
 
     def setup(self) -> None:
         layers = self.network.layers
