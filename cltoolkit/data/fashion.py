@@ -1,7 +1,7 @@
 """The three `quick` benchmarks, cut from the bundled sample of Fashion-MNIST (see bundled/README.md)."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import resources
 from typing import Any
 
@@ -55,6 +55,7 @@ def split_fashion() -> Benchmark:
     return Benchmark("split-fashion", tasks, SOURCE)
 
 
+@lru_cache(maxsize=20)  # one benchmark's worth: turning a task's images takes as long as learning them
 def _rotated_task(index: int, length: int) -> Task:
     degrees = 180 * index / length
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
@@ -68,6 +69,7 @@ def _rotated_task(index: int, length: int) -> Task:
     return _transformed_task(f"{degrees:g}°", index, rotate)
 
 
+@lru_cache(maxsize=20)
 def _permuted_task(index: int) -> Task:
     order = torch.from_numpy(np.random.RandomState(index).permutation(14 * 14))  # NumPy keeps this stream fixed
     return _transformed_task(

@@ -39,7 +39,7 @@ def read_classes(listings: Sequence[Listing], names: Sequence[str], size: Size, 
         files = [(path, label) for label, name in enumerate(names) for path in listing[name]]
         images = np.empty((len(files), channels, *size), dtype=np.uint8)
         labels: list[int] = []
-        for path, label in tqdm(files, "Reading images", delay=2, leave=False):
+        for path, label in tqdm(files, "Reading images", delay=2, leave=False, disable=None):
             try:
                 images[len(labels)] = read_image(path, size, channels)
                 labels.append(label)
