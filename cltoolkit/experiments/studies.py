@@ -14,7 +14,7 @@ from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
-SD_DIALS = {"epsilon": (0.8, 0.94, 0.99, 0.999), "zeta": (1e-6, 5e-5, 1e-2, 0.1)}  # each holds the paper's two values
+SD_DIALS = {"epsilon": (0.8, 0.94, 0.99), "zeta": (1e-6, 5e-5, 1e-2, 0.1)}  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 
 
@@ -46,12 +46,12 @@ def retention(benchmark: str) -> list[Job]:
 
 def growth(benchmark: str) -> list[Job]:
     """API over ρ and K (API Fig. 6)."""
-    return grid("api", benchmark, vary={"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0, 15.0)})
+    return grid("api", benchmark, vary={"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0)})
 
 
-def growth_ablations(benchmark: str) -> list[Job]:
-    """API with equal growth, and with GPM's memory (API Tables 3 and 4)."""
-    return grid("api-equal", benchmark, vary={"C": (1, 2, 3)}) + grid("api-gpm", benchmark)
+def equal_growth(benchmark: str) -> list[Job]:
+    """API with the same growth in every layer (API Table 4)."""
+    return grid("api-equal", benchmark, vary={"C": (1, 2, 3)})
 
 
 def with_and_without_sd(benchmark: str) -> list[Job]:
@@ -107,7 +107,7 @@ def thresholds(benchmark: str) -> list[Job]:
 STUDIES: dict[str, Callable[[str], list[Job]]] = {
     declared.__name__.replace("_", "-"): declared
     for declared in (
-        *(plasticity, epsilon, retention, growth, growth_ablations),
+        *(plasticity, epsilon, retention, growth, equal_growth),
         *(with_and_without_sd, interference, sd_dials, gpm_dials, sd_ablations),
         *(angles, rates, thresholds),
     )
