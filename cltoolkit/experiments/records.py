@@ -29,7 +29,8 @@ def records_of(job: Job) -> list[Result]:
     measured = set(wanted.pop("measure", ()))
     defaults = settings_of(Settings()) | settings_of(METHODS[job.method_name])  # for settings newer than a record
     by_seed = {}
-    for result in _shelf(job):
+    # Of two runs with one seed, the one that measured less is the closer match, so it comes last.
+    for result in sorted(_shelf(job), key=lambda result: -len(result.settings.get("measure", ()))):
         theirs = defaults | result.settings
         if wanted["tasks"] is None and theirs["tasks"] == result.provenance["benchmark_tasks"]:
             theirs["tasks"] = None

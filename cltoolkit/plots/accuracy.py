@@ -12,15 +12,20 @@ from cltoolkit.checks import check_name
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing, new_figure, task_axis
 from cltoolkit.plots.labels import as_list, source_label
 from cltoolkit.plots.scheme import ACCURACY_MAP, method_style
-from cltoolkit.results import Result
+from cltoolkit.results import Result, backward_transfer
 
 Measure = Callable[[Result], Any]  # a run -> one number for each task
 
 MEASURES: dict[str, tuple[str, Measure]] = {
-    "average": ("Mean accuracy on the tasks so far (%)", lambda run: np.nanmean(run.accuracy, axis=1)),
+    "average": ("ACC so far (%)", lambda run: np.nanmean(run.accuracy, axis=1)),
+    "bwt": (
+        "BWT so far",
+        lambda run: [backward_transfer(run.accuracy[: t + 1, : t + 1]) for t in range(len(run.tasks))],
+    ),
     "first": ("Accuracy on task 1 (%)", lambda run: run.accuracy[:, 0]),
     "newest": ("Accuracy on the task just learned (%)", lambda run: run.accuracy.diagonal()),
     "agrr": ("AGRR", lambda run: run.agrr),
+    "gradient": ("Mean length of the projected gradient", lambda run: run.series("gradient_norm")),
     "memory": ("Numbers kept", lambda run: run.memory),
 }
 
@@ -48,7 +53,9 @@ def draw_matrix(axes: Axes, accuracy: np.ndarray) -> AxesImage:
 
 
 @drawing()
-def curves(results: Result | Iterable[Result], *measures: str | Mapping[str, Measure]) -> Picture:
+def curves(
+    results: Result | Iterable[Result], *measures: str | Mapping[str, Measure], xlabel: str = "after task"
+) -> Picture:
     """A panel for each measure, and in it a line for each method: the mean over its seeds, with their range shaded.
 
     A measure is a name in MEASURES, or `{title: function of a result}`.
@@ -70,7 +77,7 @@ def curves(results: Result | Iterable[Result], *measures: str | Mapping[str, Mea
             curve(panel, group, function, **{"markerfacecolor": "white"} if mixed and origin != "live" else {})
             for (_, origin), group in groups.items()
         ]
-        panel.set_title(title)
+        panel.set(title=title, xlabel=xlabel)
         if panel is axes[0, 0]:
             panel.legend(lines, [f"{method} ({origin})" if mixed else method for method, origin in groups])
     figure.note(source_label(runs) + "; shaded: range over seeds" * (len(runs) > len(groups)))

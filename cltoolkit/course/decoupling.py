@@ -1,0 +1,156 @@
+"""Notebook 08: Space Decoupling's four dials."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from cltoolkit import plots
+from cltoolkit.course import Lesson, choice, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.explorer import Progress
+from cltoolkit.course.interference import SPACES
+from cltoolkit.experiments import Job, study
+from cltoolkit.experiments.studies import SD_DIALS
+from cltoolkit.results import Result
+from cltoolkit.subspace import eigen, energy_cut
+
+_SYMBOLS = {"epsilon": "ε", "zeta": "ζ"}
+
+
+@plots.drawing()
+def paradigm_diagram() -> plots.Picture:
+    """The three steps that all projection methods share, without and with decoupling (after SD Fig. 1 to 3)."""
+    figure, panels = plots.new_figure(3, 2, size=(9, 4.0), sharex=True)
+    energies, places = 0.78 ** np.arange(12), np.arange(12)
+    shared = np.isin(places, (0, 1, 2, 4, 7))
+    order = np.argsort(~shared, kind="stable")
+    rows = (
+        ("one space", energies, np.full(12, plots.PROTECTED), places < 9, np.ones(12)),
+        (
+            "decoupled",
+            energies[order],
+            np.where(shared[order], plots.SHARED, plots.RESIDUAL),
+            places < 8,
+            np.where(shared[order], 1.0, 0.8),
+        ),
+    )
+    for (collect, cut, project), (name, heights, colours, kept, strength) in zip(panels, rows, strict=True):
+        collect.bar(places, heights, color=colours)
+        cut.bar(places, heights, color=np.where(kept, colours, plots.FAINT))
+        project.bar(places, np.ones(12), color=plots.FREE)
+        project.bar(places, kept * strength, color=colours)
+        collect.set_ylabel(f"{name}\n\nenergy")
+        project.set_ylabel("of a gradient")
+    for axes in panels.flat:
+        axes.set(xticks=[], yticks=[])
+    for axes, title in zip(panels[0], ("1. Collect the inputs", "2. Cut, by ε", "3. Block, all but ζ"), strict=True):
+        axes.set_title(title)
+    labels = ("directions: I, then R", "grey: dropped, mostly from R", "orange: what gets through")
+    for axes, label in zip(panels[1], labels, strict=True):
+        axes.set_xlabel(label)
+    figure.note("a sketch, not a measurement")
+    return figure
+
+
+class DialExplorer(TwoBenchmarks):
+    """ACC against BWT as one of GPM+SD's settings moves (SD Fig. 8), beside plain GPM's own curve over ε."""
+
+    size = (9.0, 4.2)
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson.quick
+        self.plain = {name: having(study("gpm-dials", name), zeta=0) for name in (BUNDLED, CIFAR)}
+        self.centre = {name: Job("gpm+sd", name).all_settings for name in (BUNDLED, CIFAR)}
+        super().__init__(
+            study("sd-dials", BUNDLED),
+            study("sd-dials", CIFAR),
+            space=choice("space", {letter: space for space, (letter, _) in SPACES.items()}),
+            epsilon=slider("its ε", SD_DIALS["epsilon"], start=0.99),
+            zeta=slider("its ζ", SD_DIALS["zeta"]),
+        )
+
+    def frame(self, figure: plots.Picture, benchmark: str) -> Any:
+        panels = figure.subplots(1, 2, sharex=True, sharey=True)
+        plain, runs = self.plain[benchmark], [*self.plain[benchmark], *self.runs[benchmark]]
+        for axes in panels:
+            axes.plot(*_points(plain), "s--", color=plots.MUTED, label="plain GPM, over its ε")
+            axes.set(xlabel="BWT (further right: less forgotten)", title=" ")
+        for run in plain:
+            _label(panels[0], run, "epsilon", plots.MUTED, (14, 7))
+        for letter, colour in SPACES.values():
+            panels[0].plot([], [], "o-", color=colour, label=f"SD, moving a dial of {letter}")
+        panels[0].plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
+        bwt, acc = _points(runs)
+        panels[0].set(xlim=span(bwt, 0.12, 0.12), ylim=span(acc, 0.15, 0.2), ylabel="ACC (%)")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+        return panels
+
+    def draw(self, panels: Any, space: str, epsilon: float, zeta: float, benchmark: str) -> str:
+        letter, scores = SPACES[space][0], []
+        for axes, (dial, value) in zip(panels, (("epsilon", epsilon), ("zeta", zeta)), strict=True):
+            for other, (_, colour) in SPACES.items():
+                line = _points(self._along(f"{dial}_{other}", benchmark))
+                axes.plot(*line, "o-", color=colour, alpha=1 if other == space else 0.3)
+            (run,) = having(self._along(f"{dial}_{space}", benchmark), **{f"{dial}_{space}": value})
+            axes.plot(run.bwt, run.acc, "o", markersize=13, markerfacecolor="none", markeredgewidth=2, color=plots.INK)
+            _label(axes, run, f"{dial}_{space}", plots.INK, (-16, -13))
+            mark_trained(axes, _points(self.trained_on(benchmark)).T)
+            axes.set_title(f"Moving only the {_SYMBOLS[dial]} of {letter}")
+            scores.append(f"{_SYMBOLS[dial]} = {value:g} alone: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}.")
+        return f"First ten tasks. In {letter}, " + "  ".join(scores)
+
+    def train(self, progress: Progress, space: str, epsilon: float, zeta: float, **_: Any) -> Result:
+        both = {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta}
+        return self.lesson.run("gpm+sd", tasks=self.lesson.size(10, 3), progress=progress, **both)
+
+    def _along(self, moved: str, benchmark: str) -> list[Result]:
+        """The runs in which no other dial has left its preset."""
+        others = [f"{dial}_{space}" for dial in SD_DIALS for space in SPACES if f"{dial}_{space}" != moved]
+        runs = having(self.runs[benchmark], **{name: self.centre[benchmark][name] for name in others})
+        return sorted(runs, key=lambda run: run.settings[moved])
+
+
+def _points(runs: list[Result]) -> np.ndarray:
+    return np.array([(run.bwt, run.acc) for run in runs]).reshape(-1, 2).T
+
+
+def _label(axes: Axes, run: Result, setting: str, colour: str, offset: tuple[int, int]) -> None:
+    place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "fontsize": 8}
+    axes.annotate(f"{run.settings[setting]:g}", (run.bwt, run.acc), offset, color=colour, **place)
+
+
+@exercise
+def check_leading(answer: Callable[[Tensor, Tensor, float], Tensor]) -> str:
+    for rank, epsilon in ((5, 0.9), (7, 0.6), (3, 0.99999)):
+        space = random_basis(9, rank)
+        X = torch.randn(40, 9, dtype=torch.float64, device="cpu") * 0.55 ** torch.arange(9, device="cpu")
+        energies, turn = eigen(space.T @ X.T @ X @ space)
+        count = energy_cut(energies, epsilon)
+        mistakes = {
+            "You kept the first columns of the basis. Their order means nothing: turn them first.": space[:, :count],
+            "Those are X's strongest directions anywhere. Stay inside the space.": eigen(X.T @ X)[1][:, :count],
+            "Energy is the square of a singular value.": space @ turn[:, : energy_cut(energies.sqrt(), epsilon)],
+            "Those are the weakest directions. `eigh` sorts upwards.": space @ turn[:, rank - count :],
+        }
+        expect_same_space(answer(space, X, epsilon), space @ turn[:, :count], mistakes, f"ε = {epsilon}")
+    return "The library does the same, from a small summary of the old tasks' energy in place of X."
+
+
+@exercise
+def check_soft_project(answer: Callable[[Tensor, Tensor, Tensor, float, float], Tensor]) -> str:
+    for shared, residual, zeta_I, zeta_R in ((2, 3, 0.01, 0.2), (0, 4, 0.0, 0.5), (3, 0, 0.1, 0.3), (2, 2, 0.0, 0.0)):
+        G, both = torch.randn(4, 8, dtype=torch.float64, device="cpu"), random_basis(8, shared + residual)
+        I, R = both[:, :shared], both[:, shared:]  # noqa: E741
+        in_I, in_R = G @ I @ I.T, G @ R @ R.T
+        mistakes = {
+            "ζ is the share that gets through, so the share to subtract is 1 − ζ.": G - zeta_I * in_I - zeta_R * in_R,
+            "The two ζ are swapped.": G - (1 - zeta_R) * in_I - (1 - zeta_I) * in_R,
+            "You blocked both spaces fully, as GPM does. Let a share ζ through.": G - in_I - in_R,
+        }
+        wanted = G - (1 - zeta_I) * in_I - (1 - zeta_R) * in_R
+        expect(answer(G.clone(), I, R, zeta_I, zeta_R), wanted, mistakes, f"dim I = {shared} and dim R = {residual}")
+    return "With both ζ at 0 it is API Eq. 3 again."

@@ -1,0 +1,200 @@
+"""Notebook 05: API's added channels, and the rule that hands them out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Patch, Rectangle
+from torch import Tensor
+
+from cltoolkit import plots, subspace
+from cltoolkit.course import Lesson, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.explorer import Progress
+from cltoolkit.experiments import recorded, study
+from cltoolkit.methods import added_channels
+from cltoolkit.models import build_network
+from cltoolkit.results import Result
+from cltoolkit.settings import Settings, with_settings
+
+PAPER = {"The paper's values": {"rho": 0.5, "K": 10}}
+IMAGE_SHAPES = {BUNDLED: (1, 14, 14), CIFAR: (3, 32, 32)}  # so that a recorded run's layers are known without its data
+_OLD_SHOWN, _NEW_SHOWN, _ROWS_SHOWN = 8, 20, 4  # columns and rows of a weight
+_EARLIER = to_rgba(plots.ADDED, 0.35)
+_AGES = ("the original layer", "added for an earlier task", "added for this task")
+
+
+@plots.drawing()
+def layer_diagram() -> plots.Picture:
+    """One layer on three tasks, as it grows (after API Fig. 1)."""
+    figure, panels = plots.new_figure(3, size=(9, 3.1))
+    colours = (plots.PROTECTED, _EARLIER, plots.ADDED)
+    for task, axes in enumerate(panels):
+        axes.set(xlim=(-0.3, 12.6), ylim=(-9.3, 0.3), aspect="equal", xticks=[], yticks=[], frame_on=False)
+        axes.set_title(f"Task {task + 1} computes")
+        start = 0
+        for block, width in enumerate((5, 2, 2)[: task + 1]):
+            colour = plots.ADDED if 0 < block == task else colours[block]
+            names = ("W", "x") if block == 0 else (f"V{'₂₃'[block - 1]}", f"B{'₂₃'[block - 1]}ᵀx")
+            _block(axes, (start, -4), (width, 4), colour, names[0])
+            _block(axes, (5.8 + 2 * task, -start - width), (2.6, width), colour, names[1])
+            start += width
+    key = [Patch(color=colour, label=label) for colour, label in zip(colours, _AGES, strict=True)]
+    figure.legend(handles=key, loc="outside lower center", ncols=3)
+    return figure
+
+
+def _block(axes: Axes, corner: tuple[float, float], size: tuple[float, float], colour: Any, label: str) -> None:
+    axes.add_patch(Rectangle(corner, *size, facecolor=colour, edgecolor="white", linewidth=2))
+    ink = plots.INK if colour is _EARLIER else "white"
+    x, y = np.add(corner, np.divide(size, 2))
+    axes.text(x, y, label, color=ink, ha="center", va="center", weight="bold")
+
+
+class ShortfallExplorer(TwoBenchmarks):
+    """API Eq. 11 at one moment of an API run: each layer's GRR, and the columns that its shortfall buys."""
+
+    size = (9.0, 3.9)
+
+    def __init__(self, run: Result) -> None:
+        cifar = recorded("api", CIFAR)[0]
+        self.shapes = {each.benchmark: _weight_shapes(each) for each in (run, cifar)}
+        length = min(len(run.tasks), len(cifar.tasks))
+        super().__init__(
+            [run],
+            [cifar],
+            {**PAPER, "Generous": {"rho": 0.8, "K": 20}},
+            rho=slider("target ρ", [round(0.05 * step, 2) for step in range(21)], start=0.5),
+            K=slider("K", (0, 2, 5, 10, 15, 20), start=10),
+            task=slider("before task", range(2, length + 1), start=min(4, length)),
+        )
+
+    def frame(self, figure: plots.Picture, benchmark: str) -> Any:
+        bars, weights = figure.subplots(1, 2, width_ratios=(1, 1.25))
+        layers = self.runs[benchmark][0].layers
+        bars.set(title="Each layer's GRR", ylim=(0, 1.12), yticks=np.linspace(0, 1, 5), xlim=(-0.6, len(layers) - 0.2))
+        bars.set_xticks(range(len(layers)), layers)
+        key = [Patch(color=plots.FREE, label="GRR"), Patch(color=_EARLIER, label="shortfall below ρ")]
+        bars.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
+
+        weights.set(title="The right-hand edge of each weight", xlim=(-_OLD_SHOWN, _NEW_SHOWN + 9), xticks=[])
+        weights.set(ylim=(len(layers) - 0.5, -0.5), yticks=range(len(layers)), yticklabels=layers, frame_on=False)
+        weights.tick_params(length=0)
+        key = [Patch(color=plots.PROTECTED, label="original columns"), Patch(color=plots.ADDED, label="new columns")]
+        weights.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
+        return bars, weights
+
+    def draw(self, axes: Any, rho: float, K: float, task: int, benchmark: str) -> str:
+        bars, weights = axes
+        grr = self.runs[benchmark][0].series("grr_before")[task - 1]
+        bars.bar(range(len(grr)), grr, 0.6, color=plots.FREE)
+        bars.bar(range(len(grr)), (rho - grr).clip(0), 0.6, bottom=grr, color=_EARLIER)
+        bars.axhline(rho, color=plots.INK, linestyle="--", linewidth=1.2)
+        bars.text(len(grr) - 0.45, rho + 0.02, "ρ", weight="bold", fontsize=11)
+
+        total, half = 0, min(0.3, 0.07 * len(grr))
+        for place, (value, (outputs, channels, *kernel)) in enumerate(zip(grr, self.shapes[benchmark], strict=True)):
+            added = added_channels(value, rho, K)
+            total += added * (outputs * int(np.prod(kernel)) + channels)  # the new weights, and B
+            columns = np.arange(-min(channels, _OLD_SHOWN), added + 1)
+            cells = np.array([to_rgba(plots.PROTECTED if column < 0 else plots.ADDED) for column in columns[:-1]])
+            rows = np.linspace(place - half, place + half, _ROWS_SHOWN + 1)
+            weights.pcolormesh(columns, rows, np.tile(cells, (_ROWS_SHOWN, 1, 1)), edgecolors="white", linewidth=0.5)
+            weights.text(
+                added + 0.5, place, f"+{added} {'channel' if kernel else 'input'}{'s' * (added != 1)}", va="center"
+            )
+        share = 100 * total / self.runs[benchmark][0].parameters
+        return f"Task {task} would add {total:,} parameters: {share:.1f} % of the original network."
+
+
+def _weight_shapes(run: Result) -> list[torch.Size]:
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(with_settings(Settings(), run.settings), IMAGE_SHAPES[run.benchmark], [1])
+    return [layer.weight.shape for layer in network.layers.values()]
+
+
+class BudgetExplorer(TwoBenchmarks):
+    """Recorded API runs over ρ and K, as accuracy against memory (API Fig. 6)."""
+
+    size = (9.0, 3.8)
+
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson.quick
+        bundled, cifar = study("growth", BUNDLED), study("growth", CIFAR)
+        self.rhos, self.Ks = (sorted({run.settings[name] for run in cifar}) for name in ("rho", "K"))
+        self.fixed = {name: recorded("dualgpm", name)[0] for name in (BUNDLED, CIFAR)}
+        controls = {"rho": slider("target ρ", self.rhos, start=0.5), "K": slider("K", self.Ks, start=10)}
+        super().__init__(bundled, cifar, PAPER, **controls)
+
+    def frame(self, figure: plots.Picture, benchmark: str) -> Any:
+        trade, history = figure.subplots(1, 2, width_ratios=(1.15, 1))
+        runs, fixed = self.runs[benchmark], self.fixed[benchmark]
+        for K, marker in zip(self.Ks, "o^s", strict=False):
+            line = np.array([_point(run) for run in having(runs, K=K)]).T
+            trade.plot(*line, marker=marker, color=plots.ADDED, alpha=0.6, linewidth=1, label=f"K = {K:g}, ρ rising")
+        trade.plot(*_point(fixed), "D", color=plots.PROTECTED, label="dualgpm")
+        trade.plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
+        memory, accuracy = zip(*map(_point, [*runs, fixed]), strict=True)
+        trade.set(xlim=span(memory), ylim=span(accuracy, 0.3, 0.3), title="Accuracy against memory", ylabel="ACC (%)")
+        trade.set_xlabel("memory, mean over the tasks (thousand numbers)")
+        trade.legend(loc="lower right", borderaxespad=0, labelspacing=0.2)
+
+        tasks = np.arange(1, len(fixed.tasks) + 1)
+        history.plot(tasks, fixed.memory / 1000, color=plots.PROTECTED, label="dualgpm")
+        history.fill_between([], [], color=plots.ADDED, linewidth=0, alpha=0.8, label="api: added parameters")
+        history.fill_between([], [], color=plots.MUTED, linewidth=0, alpha=0.3, label="api: bases")
+        history.set(xlim=(1, tasks[-1]), ylim=(0, 1.2 * max(run.memory.max() for run in runs) / 1000))
+        history.set(title="This run's memory", ylabel="thousand numbers")
+        history.legend(loc="upper left", borderaxespad=0, labelspacing=0.2)
+        plots.task_axis(history)
+        return trade, history
+
+    def draw(self, axes: Any, rho: float, K: float, benchmark: str) -> str:
+        trade, history = axes
+        (run,), fixed = having(self.runs[benchmark], rho=rho, K=K), self.fixed[benchmark]
+        trade.plot(*_point(run), "o", markersize=14, markerfacecolor="none", markeredgewidth=2, color=plots.INK)
+        mark_trained(trade, map(_point, self.trained_on(benchmark)))
+        tasks, bases = np.arange(1, len(run.tasks) + 1), run.series("store") / 1000
+        history.fill_between(tasks, bases, color=plots.MUTED, linewidth=0, alpha=0.3)
+        history.fill_between(tasks, bases, run.memory / 1000, color=plots.ADDED, linewidth=0, alpha=0.8)
+        return (
+            f"ρ = {rho:g}, K = {K:g}: ACC {run.acc:.1f} % (DualGPM {fixed.acc:.1f} %), BWT {run.bwt:+.1f}, "
+            f"and the network ends at {run.capacity[-1]:.0f} % of its size."
+        )
+
+    def train(self, progress: Progress, rho: float, K: float, **_: Any) -> Result:
+        return self.lesson.run("api", rho=rho, K=K, seed=1 + len(self.trained), progress=progress)
+
+
+def _point(run: Result) -> tuple[float, float]:
+    return float(run.memory.mean() / 1000), run.acc
+
+
+@exercise
+def check_grow_free(answer: Callable[[Tensor, int], Tensor]) -> str:
+    for rank, extra in ((2, 3), (0, 2), (4, 1)):
+        free = random_basis(6, rank)
+        wanted = torch.block_diag(free, torch.eye(extra, dtype=torch.float64, device="cpu"))
+        mistakes = {
+            "Rows of zeros are right for M. Here they would leave the new coordinates out of the free space, and so "
+            "protected. Give each a column of its own.": subspace.embed(free, extra),
+            "The new coordinates come last, so the identity goes at the bottom right.": wanted.roll(extra, 0),
+        }
+        expect_same_space(answer(free.clone(), extra), wanted, mistakes, f"{rank} free directions and {extra} new")
+    return "Even a full layer, with no free direction at all, gets `extra` of them."
+
+
+@exercise
+def check_channels(answer: Callable[[float, float, float], int]) -> str:
+    for grr, rho, K in ((0.12, 0.5, 10), (0.28, 0.5, 10), (0.9, 0.5, 10), (0.25, 0.5, 10), (0.0, 0.7, 15)):
+        wanted, shortfall = added_channels(grr, rho, K), K * (rho - grr)
+        mistakes = {
+            "A layer above the target gets nothing. It never shrinks: clip at 0.": min(round(shortfall), -1),
+            "You rounded up, as the authors' code does. Eq. 11 rounds to the nearest.": np.ceil(shortfall),
+            "You rounded down (Python's `round` does so at 2.5). Add 0.5, then take the floor.": np.floor(shortfall),
+        }
+        expect(answer(grr, rho, K), wanted, mistakes, f"GRR {grr}, ρ = {rho} and K = {K}")
+    return "The library has it as `cl.added_channels`."

@@ -1,0 +1,143 @@
+"""Notebook 04: the gradient retention ratio, and what it predicts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from torch import Tensor
+
+from cltoolkit import plots, subspace
+from cltoolkit.course import Lesson, exercise, expect, random_basis, slider
+from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.explorer import Progress
+from cltoolkit.experiments import study
+from cltoolkit.results import Result
+
+# What AGRR is set against in API Fig. 3 and 11: an axis label, and the value for each task.
+OUTCOMES: dict[str, Callable[[Result], np.ndarray]] = {
+    "mean length of the projected gradient": lambda run: run.series("gradient_norm"),
+    "accuracy when just learned (%)": lambda run: run.accuracy.diagonal(),
+}
+
+
+class RetentionExplorer(TwoBenchmarks):
+    """From ε to the cut, to what each layer keeps of the gradient, to what the task then learns.
+
+    `sweep` holds runs at several constant ε and seeds, and `spectra` is a run that measured "spectrum".
+    """
+
+    size = (9.0, 5.6)
+    frame_controls = ("benchmark", "task")
+
+    def __init__(self, lesson: Lesson, sweep: Iterable[Result], spectra: Result) -> None:
+        self.lesson = lesson.quick
+        self.spectra = {BUNDLED: spectra, CIFAR: study("retention", CIFAR)[0]}
+        bundled, cifar = list(sweep), study("epsilon", CIFAR)
+        self.length = min(len(run.tasks) for run in (*bundled, *cifar))
+        epsilons = sorted({run.settings["epsilon"] for run in bundled} & {run.settings["epsilon"] for run in cifar})
+        super().__init__(
+            bundled,
+            cifar,
+            epsilon=slider("threshold ε", epsilons, start=0.97),
+            task=slider("learning task", range(2, self.length + 1)),
+        )
+
+    def frame(self, figure: plots.Picture, benchmark: str, task: int) -> Any:
+        (spectrum, kept), scatters = figure.subplots(2, 2)
+        runs, layers = self.runs[benchmark], self.runs[benchmark][0].layers
+        title = f"1. The cut, in layer {layers[1]} after task 1"
+        spectrum.set(title=title, xlabel="direction", ylabel="share of the energy", yscale="log", ylim=(1e-6, 1))
+        spectrum.set(xlim=(0, len(self._shares(benchmark))), yticks=(1e-6, 1e-4, 1e-2, 1))
+        key = [Patch(color=plots.PROTECTED, label="protected"), Patch(color=plots.FREE, alpha=0.55, label="free")]
+        spectrum.legend(handles=key, loc="upper right", borderaxespad=0)
+
+        kept.set(title=f"2. What is kept of task {task}'s gradient", ylabel="GRR", ylim=(0, 1))
+        kept.set(xlim=(-0.6, len(layers) - 0.4), xticks=range(len(layers)), xticklabels=layers)
+        kept.bar(range(len(layers)), 1, 0.6, color=plots.FAINT, alpha=0.5)
+
+        for axes, (label, outcome) in zip(scatters, OUTCOMES.items(), strict=True):
+            axes.set(xlabel=f"AGRR before task {task}", ylabel=label.replace(" the ", " the\n"), title=" ")
+            axes.set(xlim=(0, 1.15 * max(run.agrr[task - 1] for run in runs)))
+            axes.set(ylim=span((outcome(run)[task - 1] for run in runs), 0.25, 0.25))
+        scatters[0].plot([], [], "o", color=plots.MUTED, alpha=0.5, label="one run")
+        scatters[0].plot([], [], "o", color=plots.FREE, markersize=8, label="this ε, each seed")
+        scatters[0].plot([], [], "*", color=plots.INK, markersize=11, label="trained by you")
+        scatters[0].legend(loc="upper left", borderaxespad=0, handletextpad=0)
+        return spectrum, kept, scatters
+
+    def draw(self, axes: Any, epsilon: float, task: int, benchmark: str) -> str:
+        spectrum, kept, scatters = axes
+        shares = self._shares(benchmark)
+        count = subspace.energy_cut(torch.tensor(shares, device="cpu"), epsilon)
+        steps, edges = np.append(shares, shares[-1]), np.arange(len(shares) + 1)
+        for side, colour, alpha in ((edges <= count, plots.PROTECTED, 1), (edges >= count, plots.FREE, 0.55)):
+            spectrum.fill_between(edges[side], 1e-6, steps[side], step="post", color=colour, alpha=alpha, linewidth=0)
+
+        chosen = having(self.runs[benchmark], epsilon=epsilon)
+        grr = np.array([run.grr[task - 1] for run in chosen])  # (seeds, layers)
+        kept.bar(range(grr.shape[1]), grr.mean(0), 0.6, color=plots.FREE)
+        kept.vlines(range(grr.shape[1]), grr.min(0), grr.max(0), color=plots.INK)
+        kept.axhline(grr.mean(), color=plots.INK, linestyle="--", linewidth=1)
+        kept.text(-0.57, grr.mean() + 0.02, "AGRR", fontsize=8)
+
+        titles = ("3. How far it moves", "4. How well it learns")
+        for panel, title, outcome in zip(scatters, titles, OUTCOMES.values(), strict=True):
+            correlation = self._scatter(panel, outcome, chosen, task, benchmark)
+            panel.set_title(f"{title} (correlation {correlation:.2f})")
+        accuracy = [run.accuracy[task - 1, task - 1] for run in chosen]
+        return (
+            f"ε = {epsilon:g} protects {count} directions here. AGRR is {grr.mean():.2f}, and task {task} reaches "
+            f"{np.mean(accuracy):.1f} % ({min(accuracy):.1f} to {max(accuracy):.1f} over the seeds)."
+        )
+
+    def train(self, progress: Progress, epsilon: float, **_: Any) -> Result:
+        seed = 1 + max(run.seed for run in (*self.runs[BUNDLED], *self.trained))
+        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, tasks=self.length, seed=seed, progress=progress)
+
+    def _shares(self, benchmark: str) -> np.ndarray:
+        return np.array(self.spectra[benchmark].tasks[0]["spectrum"][1])
+
+    def _scatter(self, axes: Axes, outcome: Callable, chosen: list[Result], task: int, benchmark: str) -> float:
+        def points(runs: list[Result]) -> np.ndarray:
+            return np.array([(run.agrr[task - 1], outcome(run)[task - 1]) for run in runs]).reshape(-1, 2).T
+
+        everything = points(self.runs[benchmark])
+        axes.plot(*everything, "o", color=plots.MUTED, alpha=0.5)
+        axes.plot(*points(chosen), "o", color=plots.FREE, markersize=8)
+        mark_trained(axes, points(self.trained_on(benchmark)).T)
+        return float(np.corrcoef(everything)[0, 1])
+
+
+@exercise
+def check_retention(answer: Callable[[Tensor, Tensor], float]) -> str:
+    for rank in (3, 6, 0, 8):
+        G, M = torch.randn(5, 8, dtype=torch.float64, device="cpu"), random_basis(8, rank)
+        removed = G @ M @ M.T
+        wanted = (G - removed).norm() / G.norm()
+        mistakes = {
+            "That is the share that is removed. GRR is the share that is kept.": removed.norm() / G.norm(),
+            "That is the ratio of energies. Take lengths: no squares.": wanted**2,
+            "Lengths at right angles do not add up: the kept share is not 1 minus the removed one.": (
+                1 - removed.norm() / G.norm()
+            ),
+            "That is the length of what is kept. Divide it by the length of G.": (G - removed).norm(),
+        }
+        expect(answer(G.clone(), M), wanted, mistakes, f"{rank} protected directions of 8")
+    return "It is 1 when nothing is protected, and 0 when the layer is full."
+
+
+@exercise
+def check_retention_of_each(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
+    for rank in (3, 0, 7):
+        X, M = torch.randn(5, 7, dtype=torch.float64, device="cpu"), random_basis(7, rank)
+        free = X - X @ M @ M.T
+        mistakes = {
+            "That is one ratio for the whole batch. Take a norm for each row, with dim=1.": free.norm() / X.norm(),
+            "You took the norms down the columns. Each input is a row: dim=1.": free.norm(dim=0) / X.norm(dim=0),
+            "That is each input's protected share. Keep the free part.": (X @ M).norm(dim=1) / X.norm(dim=1),
+        }
+        expect(answer(X.clone(), M), free.norm(dim=1) / X.norm(dim=1), mistakes, f"{rank} protected directions of 7")
+    return "No label and no backward pass was needed."
