@@ -80,7 +80,7 @@ class DialExplorer(TwoBenchmarks):
             axes.plot(*_points(plain), "s--", color=plots.MUTED, label="plain GPM, over its ε")
             axes.set(xlabel="BWT (further right: less forgotten)", title=" ")
         for run in plain:
-            _label(panels[0], run, "epsilon", plots.MUTED, (14, 7))
+            _label(panels[0], run, "epsilon", plots.MUTED, (9, 9))
         for letter, colour in SPACES.values():
             panels[0].plot([], [], "o-", color=colour, label=f"SD, moving a dial of {letter}")
         panels[0].plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
