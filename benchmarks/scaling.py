@@ -1,10 +1,12 @@
 """Check that a long run costs no more per task than a short one, and measure a paper-scale run's peak memory.
 
-    python benchmarks/scaling.py
+    python benchmarks/scaling.py long
+    python benchmarks/scaling.py paper
 
 Each run has a process of its own, so that the peaks do not mix. Linux and macOS only.
 """
 
+import argparse
 import multiprocessing
 import resource
 import sys
@@ -32,13 +34,18 @@ def paper_run() -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=("long", "paper"))
+    check = parser.parse_args().check
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        if check == "paper":
+            print(f"Peak memory of 20-task Split CIFAR-100 at paper scale: {fresh.submit(paper_run).result():.0f} MB")
+            return
         (short_time, short_peak), (long_time, long_peak) = fresh.map(quick_run, (20, 200))
-        print(f"Time to learn a task: {short_time:.3f} s in 20 tasks, {long_time:.3f} s in 200", end=" ")
-        print(f"({long_time / short_time:.2f} times)")
-        print(f"Peak memory: {short_peak:.0f} MB in 20 tasks, {long_peak:.0f} MB in 200", end=" ")
-        print(f"({long_peak / short_peak:.2f} times)", flush=True)
-        print(f"Peak memory of a 20-task Split CIFAR-100 run at paper scale: {fresh.submit(paper_run).result():.0f} MB")
+    print(f"Time to learn a task: {short_time:.3f} s in 20 tasks, {long_time:.3f} s in 200", end=" ")
+    print(f"({long_time / short_time:.2f} times)")
+    print(f"Peak memory: {short_peak:.0f} MB in 20 tasks, {long_peak:.0f} MB in 200", end=" ")
+    print(f"({long_peak / short_peak:.2f} times)")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,76 @@
+"""The shipped runs: complete, current, and the source of every table of results."""
+
+import runpy
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cltoolkit as cl
+from cltoolkit import cli
+from cltoolkit.experiments.records import RECORDS
+from cltoolkit.experiments.studies import STUDIES
+
+ROOT = Path(__file__).resolve().parents[2]
+CIFAR, BUNDLED = "split-cifar100", "rotated-fashion"
+SHIPPED = [(name, CIFAR) for name in STUDIES] + [
+    (name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials")
+]
+
+
+def mean(method, score):
+    runs = cl.recorded(method, CIFAR)
+    assert [run.seed for run in runs] == [0, 1, 2]
+    return np.mean([getattr(run, score) for run in runs])
+
+
+def test_the_records_are_the_studies_and_nothing_else():
+    declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
+    assert {path.name for path in RECORDS.iterdir()} == declared
+    assert sum(path.stat().st_size for path in RECORDS.iterdir()) < 10e6
+
+
+@pytest.mark.parametrize(("name", "benchmark"), SHIPPED)
+def test_each_run_of_a_study_is_whole_and_from_a_clean_commit(name, benchmark):
+    for job, run in zip(STUDIES[name](benchmark), cl.study(name, benchmark), strict=True):
+        assert (run.origin, run.method, run.seed) == ("recorded", job.method, job.seed)
+        assert len(run.tasks) == (job.settings.get("tasks") or 20)
+        assert run.provenance["commit"] and "+changes" not in run.provenance["commit"]
+
+
+def test_a_records_command_makes_it_again(tmp_path):
+    """Another CPU rounds differently, and training amplifies that. A change to the method moves far more."""
+    (record,) = cl.recorded("api", BUNDLED, rho=0.7, K=15)
+    words = shlex.split(cl.command_for(record))[1:]
+    assert cli.main([*words, "--tasks", "4", "--device", "cpu", "--out", str(tmp_path / "again.json")]) == 0
+    again = cl.load_result(tmp_path / "again.json")
+    assert again.provenance["fingerprint"] == record.provenance["fingerprint"]
+    assert np.abs(again.accuracy[-1] - record.accuracy[3, :4]).mean() < 1.5
+    assert np.abs(again.ranks - record.ranks[:4]).max() <= 2
+    assert np.abs(again.grr - record.grr[:4]).max() < 0.03
+
+
+def test_a_run_that_is_not_recorded_gives_the_command_that_makes_it():
+    with pytest.raises(LookupError, match=r"cltoolkit run api split-cifar100 .*rho=0\.123"):
+        cl.recorded("api", CIFAR, rho=0.123)
+
+
+def test_laptop_dualgpm_learns_switches_and_keeps_some_room():
+    assert mean("dualgpm", "acc") > 67 and mean("dualgpm", "bwt") > -2
+    for run in cl.recorded("dualgpm", CIFAR):
+        assert (run.stored < run.ranks).any()
+        assert (run.ranks[-1] < 0.9 * run.series("dims")[-1]).any()
+
+
+def test_laptop_api_beats_dualgpm_without_forgetting():
+    assert mean("api", "acc") - mean("dualgpm", "acc") >= 2.5
+    assert mean("api", "bwt") > -1.5
+
+
+def test_the_tables_in_the_docs_are_those_of_the_records():
+    script = runpy.run_path(str(ROOT / "scripts" / "tabulate_records.py"))
+    for page in script["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert script["PLACE"].search(text)
+        assert script["refreshed"](text) == text, "run scripts/tabulate_records.py"
