@@ -41,7 +41,7 @@ def test_each_run_of_a_study_is_whole_and_from_a_clean_commit(name, benchmark):
 
 def test_a_records_command_makes_it_again(tmp_path):
     """Another CPU rounds differently, and training amplifies that. A change to the method moves far more."""
-    (record,) = cl.recorded("api", BUNDLED, rho=0.7, K=15)
+    (record,) = cl.recorded("api", BUNDLED, rho=0.7)
     words = shlex.split(cl.command_for(record))[1:]
     assert cli.main([*words, "--tasks", "4", "--device", "cpu", "--out", str(tmp_path / "again.json")]) == 0
     again = cl.load_result(tmp_path / "again.json")
