@@ -100,6 +100,11 @@ class Result:
         return self.series("store") + self.series("added_parameters")
 
     @property
+    def stored_images(self) -> np.ndarray:
+        """(T,) training images kept after each task. `memory` includes their pixels."""
+        return np.array([task.get("stored_images", 0) for task in self.tasks], dtype=int)
+
+    @property
     def capacity(self) -> np.ndarray:
         """(T,) the network's size after each task, in per cent of its first size (API Table 2)."""
         return 100 * (1 + self.series("added_parameters") / self.parameters)

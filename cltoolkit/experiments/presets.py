@@ -1,10 +1,7 @@
 """The settings that a run has unless it is told otherwise. docs/presets.md says where each comes from."""
 
-from typing import Any
-
 from cltoolkit.checks import check_name
-
-Values = dict[str, Any]
+from cltoolkit.experiments.baseline_presets import Values, baseline_preset
 
 SCALES = ("quick", "laptop", "paper")
 OWN_DATA = "any other benchmark"
@@ -91,6 +88,7 @@ _ADAM_NSCL["paper split-cifar100-10"] = {"batch_size": 32, "cutoff": 10.0}
 METHOD_PRESETS: dict[str, dict[str, Values]] = {
     "adam-nscl": _ADAM_NSCL,
     "adam-nscl+sd": _ADAM_NSCL,
+    "connector": _ADAM_NSCL,
 }
 
 
@@ -110,6 +108,6 @@ def choose_scale(benchmark: str, scale: str | None) -> str:
 
 def preset(method: str, benchmark: str, scale: str) -> Values:
     own = METHOD_PRESETS.get(method, {})
-    return (
-        PROTOCOLS.get(benchmark, PROTOCOLS[OWN_DATA])[scale] | own.get(scale, {}) | own.get(f"{scale} {benchmark}", {})
-    )
+    protocol = PROTOCOLS.get(benchmark, PROTOCOLS[OWN_DATA])[scale]
+    changes = own.get(scale, {}) | own.get(f"{scale} {benchmark}", {})
+    return protocol | changes | baseline_preset(method, benchmark, scale)

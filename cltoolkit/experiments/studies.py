@@ -7,15 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from cltoolkit.checks import check_name
+from cltoolkit.experiments.baseline_presets import CANDIDATES
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import choose_scale
 from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
 SD_DIALS = {"epsilon": (0.8, 0.94, 0.99), "zeta": (1e-6, 5e-5, 1e-2, 0.1)}  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
+SLOW = ("gem", "fs-dgpm")  # recorded with one seed
 
 
 def _is_quick(benchmark: str) -> bool:
@@ -83,6 +86,18 @@ def sd_ablations(benchmark: str) -> list[Job]:
     return halves + _first_ten("gpm+sd", benchmark, {"control": ("same-dimension", "by-energy")})
 
 
+def baselines(benchmark: str) -> list[Job]:
+    """Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1)."""
+    methods = ("finetune", *BASELINES)
+    return [job for method in methods for job in grid(method, benchmark, seeds=(0,) if method in SLOW else SEEDS)]
+
+
+def baseline_settings(benchmark: str) -> list[Job]:
+    """Tuning: three values of one setting for every comparison method, on the first five tasks."""
+    grids = (grid(method, benchmark, vary={name: values}, tasks=5) for method, (name, values) in CANDIDATES.items())
+    return [job for jobs in grids for job in jobs]
+
+
 def angles(benchmark: str) -> list[Job]:
     """Tuning: three readings of SD's intersection, at the paper's thresholds."""
     return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, epsilon_shared=0.99, epsilon_residual=0.94)
@@ -109,7 +124,8 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth),
         *(with_and_without_sd, interference, sd_dials, gpm_dials, sd_ablations),
-        *(angles, rates, thresholds),
+        baselines,
+        *(angles, rates, thresholds, baseline_settings),
     )
 }
 

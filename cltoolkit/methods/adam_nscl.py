@@ -39,19 +39,21 @@ class AdamNSCL(Projection):
 
     def trainable(self, task: TrainingTask) -> list[Any]:
         network = self.network
-        shared = [layer.weight for layer in network.layers.values()]
         return [
-            {"params": shared, "lr": self.settings.lr if task.index else self.first_lr},
+            {"params": network.shared_weights(), "lr": self.settings.lr if task.index else self.first_lr},
             {"params": network.norm_parameters(), "lr": self.norm_lr},
             {"params": list(network.heads[task.index].parameters()), "lr": self.head_lr, "weight_decay": 0.0},
         ]
 
     def loss(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
-        loss = super().loss(images, labels, task)
+        return super().loss(images, labels, task) + self.norm_drift()
+
+    def norm_drift(self) -> Tensor | float:
+        """The EWC penalty on BatchNorm's scale and shift."""
         if self.fisher is None or self.anchor is None:
-            return loss
+            return 0.0
         drift = torch.cat(list(self.network.norm_parameters())) - self.anchor
-        return loss + self.norm_penalty * (self.fisher * drift.square()).sum()
+        return self.norm_penalty * (self.fisher * drift.square()).sum()
 
     def step_scale(self, name: str) -> float:
         free = self.memories[name].dim - self.memories[name].rank  # ‖UUᵀ‖ = √free

@@ -14,12 +14,10 @@ from cltoolkit.diagnostics import gradient_retention
 from cltoolkit.memories import InputSummary
 from cltoolkit.methods import measurements
 from cltoolkit.methods.adaptation import Adaptation
+from cltoolkit.methods.inputs import naming_layer, summarise_inputs
 from cltoolkit.methods.protection import Decoupled, Protection, WithDualGPM
-from cltoolkit.models.inputs import input_chunks, watching_inputs
 from cltoolkit.models.layers import SharedLinear
 from cltoolkit.trainers import Method, TrainingTask, fit
-
-_IMAGES_PER_PASS = 512
 
 
 @dataclass
@@ -124,7 +122,7 @@ class Projection(Method):
         inputs = self.collect_inputs(task)
         measurements.measure_inputs(self, task, inputs, epsilon)
         for name, memory in self.memories.items():
-            with _naming(name, task):
+            with naming_layer(name, task.index):
                 memory.update(inputs[name], epsilon)
         sizes = [memory.sizes() for memory in self.memories.values()]
         self.record(**{key: [layer[key] for layer in sizes] for key in sizes[0]})
@@ -144,35 +142,9 @@ class Projection(Method):
         batches = islice(task.batches(), self.grr_batches)
         return gradient_retention(self.network, self.memories, batches, task.index, definition)
 
-    @torch.no_grad()
     def collect_inputs(self, task: TrainingTask) -> dict[str, InputSummary]:
         """The matrix R of each layer, from a sample of the task's training images."""
-        layers = self.network.layers
-        summaries = {name: InputSummary(memory.dim) for name, memory in self.memories.items()}
-        wanted = dict(zip(layers, self.layer_samples or [self.samples] * len(layers), strict=True))
-
-        def receive(name: str, inputs: Tensor) -> None:
-            inputs = inputs[: wanted[name]]
-            wanted[name] -= len(inputs)
-            with _naming(name, task):
-                for rows in input_chunks(layers[name], inputs) if len(inputs) else ():
-                    summaries[name].add(rows)
-
-        images = task.sample(self.samples)[0]
-        with self.network.undisturbed(training=False), watching_inputs(layers, receive):
-            for batch in images.tensor_split(-(-len(images) // _IMAGES_PER_PASS)):
-                self.network(batch, task.index)
-        return summaries
+        return summarise_inputs(self.network, task.sample(self.samples)[0], task.index, self.layer_samples)
 
     def _projected(self, name: str, change: Tensor) -> Tensor:
         return self.memories[name].project(change.flatten(1)).view(change.shape)
-
-
-@contextmanager
-def _naming(layer: str, task: TrainingTask) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, torch.linalg.LinAlgError) as error:
-        raise ValueError(
-            f"Could not update the memory of layer {layer} after task {task.index + 1}. {error}"
-        ) from error

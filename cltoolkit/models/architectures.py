@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cltoolkit.checks import check_name
 from cltoolkit.models.layers import Dropout, SharedConv2d, SharedLinear
 from cltoolkit.models.network import Network
-from cltoolkit.models.norm import TaskNorm
+from cltoolkit.models.norm import ResponseNorm, TaskNorm
 from cltoolkit.settings import Settings
 
 
@@ -92,7 +92,7 @@ def _lenet(stack: _Stack) -> Network:
     widths = stack.setting("widths", (20, 50, 800, 500))
     for number, width in enumerate(widths[:2], 1):
         stack.add(number, conv=SharedConv2d(stack.width, width, 5, padding=2), relu=nn.ReLU())
-        stack.add(number, lrn=nn.LocalResponseNorm(4, alpha=0.001 / 9), pool=nn.MaxPool2d(3, 2, padding=1))
+        stack.add(number, lrn=ResponseNorm(width, 4, alpha=0.001 / 9), pool=nn.MaxPool2d(3, 2, padding=1))
     stack.add(flatten=nn.Flatten())
     for number, width in enumerate(widths[2:], 1):
         stack.add(number, fc=SharedLinear(stack.width, width))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cltoolkit.devices import own_random_stream
@@ -28,8 +29,15 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forward(self, images: Tensor, task: int) -> Tensor:
-        return self.heads[task](self.features(images, task))
+    def forward(self, images: Tensor, task: int, origins: Tensor | None = None) -> Tensor:
+        """Logits. With `origins`, each image's own task (up to `task`) chooses its head; missing classes get −∞."""
+        features = self.features(images, task)
+        if origins is None:
+            return self.heads[task](features)
+        every = [head(features) for head in self.heads[: task + 1]]
+        classes = max(logits.shape[1] for logits in every)
+        padded = torch.stack([F.pad(logits, (0, classes - logits.shape[1]), value=-torch.inf) for logits in every])
+        return padded[origins, torch.arange(len(images), device=images.device)]
 
     def features(self, images: Tensor, task: int) -> Tensor:
         """What the task's head reads: (batch, features)."""
@@ -41,6 +49,9 @@ class Network(nn.Module):
         if images.device.type == "cpu":  # where convolutions and pooling are much faster in this layout
             images = images.contiguous(memory_format=torch.channels_last)
         return self.body(images)
+
+    def shared_weights(self) -> list[nn.Parameter]:
+        return [layer.weight for layer in self.layers.values()]
 
     def norm_parameters(self) -> list[nn.Parameter]:
         return [parameter for norm in self.norms for parameter in norm.parameters()]

@@ -1,4 +1,4 @@
-"""BatchNorm for a network that serves many tasks."""
+"""The normalisations: BatchNorm for a network that serves many tasks, and LeNet's local response norm."""
 
 import torch
 import torch.nn.functional as F
@@ -46,3 +46,20 @@ class TaskNorm(nn.Module):
 
     def set_extra_state(self, state: list[int]) -> None:
         self.measured = set(state)
+
+
+class ResponseNorm(nn.Module):
+    """`nn.LocalResponseNorm`, with the mean over neighbouring channels as a matrix product: far faster on a CPU."""
+
+    neighbours: Tensor
+
+    def __init__(self, channels: int, size: int, alpha: float) -> None:
+        super().__init__()
+        self.scale = alpha / size
+        band = torch.ones(channels, channels).triu(-(size // 2)).tril((size - 1) // 2)
+        self.register_buffer("neighbours", band, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        pixels = features.movedim(1, -1)  # (batch, height, width, channels)
+        root = F.linear(pixels * pixels, self.scale * self.neighbours).add_(1).rsqrt()
+        return (pixels * (root * root.sqrt())).movedim(-1, 1)  # x / (1 + α · mean x²)^¾

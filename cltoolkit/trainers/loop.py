@@ -35,22 +35,11 @@ def fit(method: "Method", task: TrainingTask, epochs: int | None = None) -> None
             parameter.requires_grad_(True)
     try:
         for epoch in range(1, (epochs or settings.epochs) + 1):
-            network.train()
-            losses = []
-            for images, labels in task.batches():
-                optimizer.zero_grad()
-                loss = method.loss(images, labels, task)
-                loss.backward()
-                method.step(optimizer)
-                losses.append(loss.detach())  # read once an epoch, so that a GPU never waits for the host in a step
-
-            mean_loss = float(torch.stack(losses).mean())
-            if not mean_loss < _DIVERGED_LOSS:
-                raise _divergence(f"the loss reached {mean_loss:.3g} in epoch {epoch}", task)
+            mean_loss = train_epoch(method, task, epoch, optimizer)
             method.show_progress(f"epoch {epoch}, loss {mean_loss:.3f}")
 
             if (settings.patience or settings.restore_best) and len(task.validation):
-                is_best = schedule.observe(evaluate(network, task.validation, task.index, settings)[1])
+                is_best = schedule.observe(method.validation_loss(task))
                 if is_best and settings.restore_best:
                     best_weights = copy.deepcopy(network.state_dict())
             if epoch in settings.milestones:
@@ -65,6 +54,22 @@ def fit(method: "Method", task: TrainingTask, epochs: int | None = None) -> None
     if not all(layer.weight.isfinite().all() for layer in network.layers.values()):
         raise _divergence("the weights are no longer finite", task)
     method.record(epochs=epoch, loss=mean_loss)
+
+
+def train_epoch(method: "Method", task: TrainingTask, epoch: int, optimizer: torch.optim.Optimizer) -> float:
+    """One pass over the task. Returns the mean loss."""
+    method.network.train()
+    losses = []
+    for step in method.epoch_batches(task, epoch, optimizer):
+        optimizer.zero_grad()
+        loss = method.loss(*step)
+        loss.backward()
+        method.step(optimizer)
+        losses.append(loss.detach())  # read once an epoch, so that a GPU never waits for the host in a step
+    mean_loss = float(torch.stack(losses).mean())
+    if not mean_loss < _DIVERGED_LOSS:
+        raise _divergence(f"the loss reached {mean_loss:.3g} in epoch {epoch}", task)
+    return mean_loss
 
 
 def make_optimizer(parameters: list[Any], settings: Settings) -> torch.optim.Optimizer:

@@ -1,6 +1,6 @@
 """The small interface that a continual-learning method fills in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,8 +10,10 @@ from torch import Tensor
 from cltoolkit.models import Network
 from cltoolkit.settings import Settings
 from cltoolkit.trainers.checkpoint import pack, unpack
-from cltoolkit.trainers.loop import fit
+from cltoolkit.trainers.loop import evaluate, fit
 from cltoolkit.trainers.task import TrainingTask
+
+Step = tuple[Tensor, Tensor, TrainingTask]  # images, labels, and the task that they come from
 
 
 class Method:
@@ -27,6 +29,7 @@ class Method:
     settings: Settings
     record: Callable[..., None]  # record(name=value) adds a number, or one for each layer, to this task's results
     show_progress: Callable[[str], None]
+    task_at: Callable[[int], TrainingTask]  # any task of the run. A method that calls this is not learning continually.
 
     def setup(self) -> None:
         """Once, before the first task and before a checkpoint is loaded."""
@@ -35,15 +38,22 @@ class Method:
         """Measure, or grow the network."""
 
     def learn(self, task: TrainingTask) -> None:
-        """Train on the task. The next three hooks are called from inside `fit`."""
+        """Train on the task. The next five hooks are called from inside `fit`."""
         fit(self, task)
 
     def trainable(self, task: TrainingTask) -> list[Any]:
         """The parameters, or an optimiser's parameter groups, that this task may change. The rest are frozen."""
         network = self.network
-        shared = [layer.weight for layer in network.layers.values()]
         norms = network.norm_parameters() if task.index == 0 else []
-        return [*shared, *norms, *network.heads[task.index].parameters()]
+        return [*network.shared_weights(), *norms, *network.heads[task.index].parameters()]
+
+    def epoch_batches(self, task: TrainingTask, epoch: int, optimizer: torch.optim.Optimizer) -> Iterator[Step]:
+        """The arguments of `loss` for each step of an epoch, counted from 1.
+
+        As a generator it is also the place for work before an epoch, between its steps, and after it.
+        """
+        for images, labels in task.batches():
+            yield images, labels, task
 
     def loss(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
         return F.cross_entropy(self.network(images, task.index), labels)
@@ -52,11 +62,19 @@ class Method:
         """After the backward pass. Edit the gradients before the optimiser steps, or the weights after."""
         optimizer.step()
 
+    def validation_loss(self, task: TrainingTask) -> float:
+        """What `patience` and `restore_best` watch, after each epoch."""
+        return evaluate(self.network, task.validation, task.index, self.settings)[1]
+
     def after_task(self, task: TrainingTask) -> None:
         """Remember the task. The network is in eval mode."""
 
     def stored_scalars(self) -> int:
-        """How many numbers the method keeps between tasks, beside the network."""
+        """How many numbers the method keeps between tasks, beside the network. Images count by their pixels."""
+        return 0
+
+    def stored_image_count(self) -> int:
+        """How many training images are among them."""
         return 0
 
     def state_dict(self) -> dict[str, Any]:

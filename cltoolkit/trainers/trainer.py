@@ -57,6 +57,7 @@ class Trainer:
             size = self._network_size()
             method.network, method.settings, method.record = self.network, settings, self._record
             method.show_progress = lambda text: self.show_progress(text)
+            method.task_at = self.task
             method.setup()
         all_settings = settings_of(settings) | settings_of(method)
         facts = provenance(benchmark, device)
@@ -93,6 +94,8 @@ class Trainer:
             with self._timed("test"):
                 self._test(task)
         self._record(store=method.stored_scalars(), added_parameters=self._network_size() - self.result.parameters)
+        if images := method.stored_image_count():
+            self._record(stored_images=images)
         self.result, self._half_done = replace(self.result, tasks=[*self.result.tasks, self._measured]), False
         return self.result
 

@@ -1,0 +1,84 @@
+"""What each comparison method changes in a benchmark's protocol. docs/presets.md says where the values come from."""
+
+from typing import Any
+
+Values = dict[str, Any]
+
+_RATES = (0.025, 0.05, 0.1)
+
+# The one setting that is tuned for each method, and the three values that are tried.
+CANDIDATES: dict[str, tuple[str, tuple[float, float, float]]] = {
+    "joint": ("lr", (0.05, 0.1, 0.2)),
+    "ewc": ("strength", (20.0, 80.0, 320.0)),
+    "mas": ("strength", (0.01, 0.1, 1.0)),
+    "lwf": ("strength", (0.3, 1.0, 3.0)),
+    "afec": ("strength", (20.0, 80.0, 320.0)),
+    "ags-cl": ("strength", (0.2, 0.6, 2.0)),
+    "er": ("lr", _RATES),
+    "gem": ("lr", _RATES),
+    "a-gem": ("lr", _RATES),
+    "owm": ("alpha", (1e2, 1e3, 1e4)),
+    "rgo": ("alpha", (1e-4, 1e-2, 1.0)),
+    "fs-dgpm": ("lr", _RATES),
+    "connector": ("plastic_lr", (1e-4, 3e-4, 1e-3)),
+}
+
+# The candidates with the best validation ACC in the study `baseline-settings`.
+CHOSEN: dict[str, dict[str, float]] = {
+    "quick": {},
+    "laptop": {},
+}
+
+# Stored BatchNorm statistics go stale under a method that lets old tasks' activations move, and trains through them.
+_MOVING: Values = {"norm": "batch"}
+_FEW_SAMPLES: Values = {"importance_samples": 256}
+_SMALL: dict[str, Values] = {
+    "ewc": _FEW_SAMPLES,
+    "mas": _FEW_SAMPLES,
+    "afec": _FEW_SAMPLES,
+    "lwf": _MOVING,
+    "er": _MOVING,
+    "gem": _MOVING | {"reference_batch": 16},
+    "a-gem": _MOVING | {"reference_batch": 64},
+    "fs-dgpm": _MOVING | {"buffer_size": 900, "second_order": False},
+}
+
+_API_SGD: Values = {"lr": 0.05, "momentum": 0.9}
+_AUTHORS_ADAM: Values = {"optimizer": "adam", "lr": 1e-3, "batch_size": 256}
+_PAPER: dict[str, dict[str, Values]] = {
+    "ewc": {
+        "paper": _API_SGD,
+        "paper split-miniimagenet": {"lr": 0.1, "strength": 400.0},
+        "paper five-datasets": {"lr": 0.03, "strength": 1000.0},
+    },
+    "afec": {
+        "paper": _AUTHORS_ADAM | {"expansion_strength": 0.05, "clip": 0.0},
+        "paper cifar100-sup": {"strength": 2000.0},
+    },
+    "ags-cl": {"paper": _AUTHORS_ADAM | {"strength": 400.0, "sparsity": 10.0}},
+    "er": {
+        "paper": _API_SGD,
+        "paper split-miniimagenet": {"lr": 0.1},
+        "paper five-datasets": {"lr": 0.1, "buffer_size": 3000},
+    },
+    "gem": {"paper": _API_SGD},
+    "a-gem": {
+        "paper": {"lr": 0.05},
+        "paper split-miniimagenet": {"lr": 0.1},
+        "paper five-datasets": {"lr": 0.1, "buffer_size": 3000},
+    },
+    "owm": {"paper": {"lr": 0.02, "momentum": 0.9}},
+    "rgo": {"paper": {"lr": 0.03}},
+    "fs-dgpm": {
+        "paper": {"lr": 0.01, "momentum": 0.9, "buffer_size": 900},
+        "paper cifar100-sup": {"buffer_size": 1100, "uphill_lr": 0.01},
+    },
+}
+
+
+def baseline_preset(method: str, benchmark: str, scale: str) -> Values:
+    if scale == "paper":
+        own = _PAPER.get(method, {})
+        return own.get("paper", {}) | own.get(f"paper {benchmark}", {})
+    tuned = {CANDIDATES[method][0]: CHOSEN[scale][method]} if method in CHOSEN[scale] else {}
+    return _SMALL.get(method, {}) | tuned

@@ -1,0 +1,17 @@
+"""The methods that the two papers compare with, one file each. docs/methods.md has them all in one table."""
+
+from cltoolkit.methods.baselines.afec import AFEC
+from cltoolkit.methods.baselines.agem import AGEM
+from cltoolkit.methods.baselines.ags_cl import AGSCL
+from cltoolkit.methods.baselines.connector import Connector
+from cltoolkit.methods.baselines.er import ER
+from cltoolkit.methods.baselines.ewc import EWC
+from cltoolkit.methods.baselines.fs_dgpm import FSDGPM
+from cltoolkit.methods.baselines.gem import GEM
+from cltoolkit.methods.baselines.joint import Joint
+from cltoolkit.methods.baselines.lwf import LwF
+from cltoolkit.methods.baselines.mas import MAS
+from cltoolkit.methods.baselines.owm import OWM
+from cltoolkit.methods.baselines.rgo import RGO
+
+__all__ = ["AFEC", "AGEM", "AGSCL", "ER", "EWC", "FSDGPM", "GEM", "MAS", "OWM", "RGO", "Connector", "Joint", "LwF"]
