@@ -22,6 +22,7 @@ CANDIDATES: dict[str, tuple[str, tuple[float, float, float]]] = {
     "fs-dgpm": ("lr", _RATES),
     "connector": ("plastic_lr", (1e-4, 3e-4, 1e-3)),
 }
+_OTHER_CANDIDATES = {("ags-cl", "laptop"): (2.0, 6.0, 20.0)}  # behind BatchNorm it needs a far firmer hold
 
 # The candidates with the best validation ACC in the study `baseline-settings`.
 CHOSEN: dict[str, dict[str, float]] = {
@@ -74,6 +75,11 @@ _PAPER: dict[str, dict[str, Values]] = {
         "paper cifar100-sup": {"buffer_size": 1100, "uphill_lr": 0.01},
     },
 }
+
+
+def candidates(method: str, scale: str) -> dict[str, tuple[float, ...]]:
+    name, values = CANDIDATES[method]
+    return {name: _OTHER_CANDIDATES.get((method, scale), values)}
 
 
 def baseline_preset(method: str, benchmark: str, scale: str) -> Values:

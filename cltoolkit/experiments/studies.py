@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cltoolkit.checks import check_name
-from cltoolkit.experiments.baseline_presets import CANDIDATES
+from cltoolkit.experiments.baseline_presets import candidates
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import choose_scale
 from cltoolkit.experiments.records import records_of
@@ -94,8 +94,8 @@ def baselines(benchmark: str) -> list[Job]:
 
 def baseline_settings(benchmark: str) -> list[Job]:
     """Tuning: three values of one setting for every comparison method, on the first five tasks."""
-    grids = (grid(method, benchmark, vary={name: values}, tasks=5) for method, (name, values) in CANDIDATES.items())
-    return [job for jobs in grids for job in jobs]
+    scale = choose_scale(benchmark, None)
+    return [job for method in BASELINES for job in grid(method, benchmark, vary=candidates(method, scale), tasks=5)]
 
 
 def angles(benchmark: str) -> list[Job]:

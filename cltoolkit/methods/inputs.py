@@ -17,7 +17,7 @@ _IMAGES_PER_PASS = 512
 def summarise_inputs(
     network: Network, images: Tensor, task: int, counts: Sequence[int] = ()
 ) -> dict[str, InputSummary]:
-    """The matrix R of each layer, as at test time. `counts` says how many of the images each layer takes, if not all."""
+    """The matrix R of each layer, as at test time. `counts` says how many images each layer takes, if not all."""
     layers = network.layers
     summaries = {name: InputSummary(layer.weight[0].numel()) for name, layer in layers.items()}
     wanted = dict(zip(layers, counts or [len(images)] * len(layers), strict=True))

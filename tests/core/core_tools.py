@@ -7,9 +7,9 @@ import torch
 
 import cltoolkit as cl
 from cltoolkit.data import Benchmark, Split, Task
-from cltoolkit.methods import Projection
+from cltoolkit.experiments.registry import BASELINES
 
-PROJECTION_METHODS = [name for name, method in cl.METHODS.items() if isinstance(method, Projection)]
+PROJECTION_METHODS = [name for name in cl.METHODS if name not in ("finetune", *BASELINES)]
 
 # Linear layers are wider than a batch, so that they take the fast path.
 TINY_NETWORKS = {

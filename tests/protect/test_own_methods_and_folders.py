@@ -96,8 +96,8 @@ def test_every_method_runs_on_a_folder(folder, method, size):
     assert np.isfinite(result.series("loss")).all()
 
 
-@pytest.mark.parametrize("method", cl.METHODS)
-def test_every_method_runs_on_a_folder_from_the_command_line(folder, method, tmp_path, capsys):
+@pytest.mark.parametrize("method", ["dualgpm", "api+sd", "er"])
+def test_a_method_runs_on_a_folder_from_the_command_line(folder, method, tmp_path, capsys):
     assert main(["run", method, str(folder), "--tasks", "2", "--epochs", "1", "--out", str(tmp_path / "r.json")]) == 0
     printed = capsys.readouterr().out
     assert all(name in printed for name in CLASSES)

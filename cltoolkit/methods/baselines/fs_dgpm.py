@@ -1,4 +1,4 @@
-"""Flattening Sharpness for Dynamic GPM (Deng et al., 2021): replay at weights pushed uphill, and a weighted projection."""
+"""FS-DGPM (Deng et al., 2021): replay at weights that are pushed uphill, and a weighted projection."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Recursive Gradient Optimization (Liu and Liu, 2022): step by the inverse curvature of old tasks, on shuffled features."""
+"""Recursive Gradient Optimization (Liu and Liu, 2022): shuffle the features, and step by the inverse curvature."""
 
 from dataclasses import dataclass
 
