@@ -23,5 +23,5 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"cltoolkit needs Python 3.11 or later. Name one, as in: make lab PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[lab,dev,dask]"
+	$(BIN)/python -m pip install $(PIP_FLAGS) --editable ".[lab,dev,dask]"
 	touch $@

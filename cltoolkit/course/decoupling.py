@@ -12,9 +12,9 @@ from cltoolkit import plots
 from cltoolkit.course import Lesson, choice, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
 from cltoolkit.course.explorer import Progress
-from cltoolkit.course.interference import SPACES
 from cltoolkit.experiments import Job, study
 from cltoolkit.experiments.studies import SD_DIALS
+from cltoolkit.plots.scheme import SPACES
 from cltoolkit.results import Result
 from cltoolkit.subspace import eigen, energy_cut
 

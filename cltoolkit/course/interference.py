@@ -14,10 +14,9 @@ from cltoolkit.course import Explorer, choice, exercise, expect, random_basis, s
 from cltoolkit.course.comparison import CIFAR, TwoBenchmarks, span
 from cltoolkit.experiments import study
 from cltoolkit.methods import Projection
+from cltoolkit.plots.scheme import SPACES
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
-
-SPACES = {"shared": ("I", plots.SHARED), "residual": ("R", plots.RESIDUAL)}
 
 
 def omega(run: Result, space: str, kind: str = "omega") -> np.ndarray:

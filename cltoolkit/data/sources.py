@@ -204,3 +204,5 @@ MINI_IMAGENET = DataSet(
         _class_folders("mini-imagenet"),
     ),
 )
+
+DATA_SETS = (CIFAR100, MINI_IMAGENET, CIFAR10, MNIST, SVHN, FASHION_MNIST, NOTMNIST)

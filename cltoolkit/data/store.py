@@ -45,6 +45,16 @@ def fetch(*datasets: DataSet) -> list[Loaded]:
     return [loaded for dataset in datasets if (loaded := found[dataset])]
 
 
+def where_found(dataset: DataSet) -> Path | None:
+    """The first place that has files under this data set's names. It reads none of them."""
+    found = (place for source, place in _places(dataset, _data_folders()) if _matches(source, place))
+    return next(found, _copy_path(dataset) if _copy_path(dataset).exists() else None)
+
+
+def _places(dataset: DataSet, folders: list[Path]) -> list[tuple[Source, Path]]:
+    return [(source, root / inner) for root in folders for source in dataset.sources for inner in source.folders]
+
+
 def _data_folders() -> list[Path]:
     folders = [cache_folder() / "data"]
     if chosen := os.environ.get("CLTOOLKIT_DATA"):
@@ -55,7 +65,7 @@ def _data_folders() -> list[Path]:
 
 
 def _on_disk(dataset: DataSet, folders: list[Path], problems: list[str]) -> Loaded | None:
-    for source, place in ((s, root / inner) for root in folders for s in dataset.sources for inner in s.folders):
+    for source, place in _places(dataset, folders):
         try:
             if files := _matches(source, place):
                 stamp = _stamp(files)

@@ -23,14 +23,14 @@ def recorded(method: str, benchmark: str, scale: str | None = None, **settings: 
     raise LookupError(f"There is no such recorded run. To make it, use: {job.command}.{known}")
 
 
-def records_of(job: Job) -> list[Result]:
+def records_of(job: Job, folder: Path = RECORDS) -> list[Result]:
     """The recorded runs that differ from `job` in nothing but their seed, or in having measured more."""
     wanted = job.all_settings
     measured = set(wanted.pop("measure", ()))
     defaults = settings_of(Settings()) | settings_of(METHODS[job.method_name])  # for settings newer than a record
     by_seed = {}
     # Of two runs with one seed, the one that measured less is the closer match, so it comes last.
-    for result in sorted(_shelf(job), key=lambda result: -len(result.settings.get("measure", ()))):
+    for result in sorted(_shelf(job, folder), key=lambda result: -len(result.settings.get("measure", ()))):
         theirs = defaults | result.settings
         if wanted["tasks"] is None and theirs["tasks"] == result.provenance["benchmark_tasks"]:
             theirs["tasks"] = None
@@ -51,8 +51,8 @@ def command_for(result: Result) -> str:
     return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
 
 
-def _shelf(job: Job) -> list[Result]:
-    return [_load(path) for path in sorted(RECORDS.glob(f"{job.benchmark_name}_{job.scale}_{job.method_name}_*.json"))]
+def _shelf(job: Job, folder: Path = RECORDS) -> list[Result]:
+    return [_load(path) for path in sorted(folder.glob(f"{job.benchmark_name}_{job.scale}_{job.method_name}_*.json"))]
 
 
 @cache

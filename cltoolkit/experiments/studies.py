@@ -16,7 +16,13 @@ from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
-SD_DIALS = {"epsilon": (0.8, 0.94, 0.99), "zeta": (1e-6, 5e-5, 1e-2, 0.1)}  # each holds the paper's two values
+EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
+GROWTH = {"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0)}
+GPM_ZETAS = (1e-2, 0.1)
+SD_DIALS: dict[str, tuple[float, ...]] = {
+    "epsilon": (0.8, 0.94, 0.99),
+    "zeta": (1e-6, 5e-5, 1e-2, 0.1),
+}  # with the paper's
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 SLOW = ("gem", "fs-dgpm")  # recorded with one seed
 
@@ -37,9 +43,8 @@ def plasticity(benchmark: str) -> list[Job]:
 
 def epsilon(benchmark: str) -> list[Job]:
     """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
-    values = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
     tasks = 10 if _is_quick(benchmark) else 3
-    return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": values}, ramp=0.0, tasks=tasks)
+    return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
 
 
 def retention(benchmark: str) -> list[Job]:
@@ -49,7 +54,7 @@ def retention(benchmark: str) -> list[Job]:
 
 def growth(benchmark: str) -> list[Job]:
     """API over ρ and K (API Fig. 6)."""
-    return grid("api", benchmark, vary={"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0)})
+    return grid("api", benchmark, vary=GROWTH)
 
 
 def equal_growth(benchmark: str) -> list[Job]:
@@ -77,7 +82,7 @@ def sd_dials(benchmark: str) -> list[Job]:
 def gpm_dials(benchmark: str) -> list[Job]:
     """Plain GPM over ε, and over ζ (SD Fig. 4)."""
     over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)})
-    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": (1e-2, 0.1)})
+    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": GPM_ZETAS})
 
 
 def sd_ablations(benchmark: str) -> list[Job]:

@@ -16,6 +16,7 @@ SHARED = _WINE  # SD's I
 RESIDUAL = _SKY  # SD's R
 WARNING = _RED  # forgetting, or a premise that fails
 INK, MUTED, FAINT = "#222222", "#6b6b6b", "#dddddd"
+SPACES = {"shared": ("I", SHARED), "residual": ("R", RESIDUAL)}  # by their names in SD's settings
 
 ACCURACY_MAP = "cividis"
 SIGNED_MAP = sns.blend_palette([_WINE, "white", "#004c6d"], as_cmap=True)  # negative, zero, positive

@@ -21,7 +21,9 @@ LAYERS = [
     {"experiments"},
     {"__init__"},
     {"plots"},
-    {"course"},
+    {"figures"},
+    {"course", "lab"},
+    {"doctor"},
     {"cli", "__main__"},
 ]
 ROWS = {part: row for row, parts in enumerate(LAYERS) for part in parts}

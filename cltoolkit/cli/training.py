@@ -1,32 +1,16 @@
-"""The `cltoolkit` command."""
+"""The commands that train: run, sweep and study."""
 
 import argparse
 import json
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
+from cltoolkit.cli.options import Commands, add_device, add_workers
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.files import make_folder
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options, unknown = _parser().parse_known_args(arguments)
-    try:
-        if unknown:
-            hint = "A setting is given as --set NAME=VALUE. " * hasattr(options, "set")
-            raise ValueError(f"Unknown arguments: {' '.join(unknown)}. {hint}--help lists the options.")
-        return int(options.action(options))
-    except (ValueError, OSError) as error:
-        print(f"cltoolkit: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("cltoolkit: interrupted. A sweep, or a run with a checkpoint, goes on if you repeat it.", file=sys.stderr)
-        return 130
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -113,16 +97,13 @@ def _value(text: str) -> Any:
     return [_value(part) for part in text.strip("[]()").split(",") if part] if is_list else text.strip()
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cltoolkit", description=cl.__doc__)
-    parser.add_argument("--version", action="version", version=cl.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def add_commands(commands: Commands) -> None:
     run = commands.add_parser("run", help="train one method on one benchmark")
     sweep = commands.add_parser("sweep", help="run a grid of methods, settings and seeds")
     study = commands.add_parser("study", help="make the runs behind the lessons and the presets again")
     for command, action in ((run, _run), (sweep, _sweep), (study, _study)):
         command.set_defaults(action=action)
-        command.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+        add_device(command)
 
     run.add_argument("method", help=", ".join(cl.METHODS))
     sweep.add_argument("methods", nargs="+", help=", ".join(cl.METHODS))
@@ -144,6 +125,4 @@ def _parser() -> argparse.ArgumentParser:
     study.add_argument("--record", action="store_true", help="write into the package's own recorded runs")
     for command in (sweep, study):
         command.add_argument("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="default: runs")
-        command.add_argument("--workers", type=int, help="runs at once; default: one for each core or GPU")
-        command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to send the runs to")
-    return parser
+        add_workers(command)

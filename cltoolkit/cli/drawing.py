@@ -1,0 +1,75 @@
+"""The command that draws the papers' figures."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import cltoolkit as cl
+from cltoolkit.checks import check_name
+from cltoolkit.cli.options import Commands, add_device, add_workers
+from cltoolkit.experiments.records import RECORDS
+from cltoolkit.files import make_folder
+
+
+def _figures(options: argparse.Namespace) -> int:
+    from cltoolkit import figures  # here, so that the other commands need not load matplotlib
+    from cltoolkit.figures import gallery
+
+    for name in options.names:
+        check_name("figure", name, figures.EXHIBITS)
+    for name in options.benchmarks:
+        check_name("benchmark", name, figures.sources.TITLES)
+    chosen = [figures.EXHIBITS[name] for name in options.names or figures.EXHIBITS]
+    if options.list:
+        print("\n".join(f"{each.name:12}{each.title}" for each in chosen))
+        return 0
+    runs, out = _folders(options)
+    source = figures.Source(options.scale, tuple(options.seeds), runs, options.epochs)
+    make_folder(out)
+
+    report = cl.experiments.SweepReport()
+    if options.retrain:
+        machinery = {"device": options.device, "workers": options.workers, "scheduler": options.scheduler}
+        report = figures.retrain(chosen, source, options.benchmarks, partial(print, flush=True), **machinery)
+        print(report)
+    for each in chosen:
+        gallery.write(each, source, out)
+        found = each.find(source).values()
+        print(f"{each.name:12}{source.describe(found)}" + "; partly not run" * (any(found) and not all(found)))
+    if not options.names and not gallery.write_gallery(chosen, out):
+        print("The folder has a README.md of its own, so no gallery was written.")
+    print(f"Written to {out}")
+    return int(bool(report.failures))
+
+
+def _folders(options: argparse.Namespace) -> tuple[Path, Path]:
+    """Where the runs are, and where the figures go. Only those of the laptop records go to `figures` unasked."""
+    if options.record and (options.runs or options.epochs or not options.retrain):
+        raise ValueError(
+            "--record adds whole runs to the shipped ones. Give it with --retrain, and no --runs or --epochs."
+        )
+    if options.runs and not options.retrain and not options.runs.is_dir():
+        raise ValueError(f"There is no folder {options.runs}. Add --retrain to make the runs.")
+    if options.runs or (options.retrain and not options.record):
+        runs = options.runs or Path("runs")
+        return runs, options.out or runs / f"figures-{options.scale}"
+    return RECORDS, options.out or Path("figures" if options.scale == "laptop" else f"figures-{options.scale}")
+
+
+def add_commands(commands: Commands) -> None:
+    figures = commands.add_parser("figures", help="draw the papers' figures and tables")
+    figures.set_defaults(action=_figures)
+    figures.add_argument("names", nargs="*", metavar="NAME", help="such as api_fig03 or sd_table1; default: all")
+    figures.add_argument("--list", action="store_true", help="only list their names")
+    figures.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="default: figures; for your own runs, in their folder"
+    )
+    figures.add_argument("--scale", default="laptop", help="quick, laptop (the default) or paper")
+    figures.add_argument("--seeds", type=int, nargs="+", default=[], help="default: 1, 3 or 5 of them, by scale")
+    figures.add_argument("--retrain", action="store_true", help="make the runs, instead of reading the shipped ones")
+    figures.add_argument("--runs", type=Path, metavar="FOLDER", help="of your own runs; with --retrain, default: runs")
+    figures.add_argument("--benchmarks", nargs="+", default=[], metavar="NAME", help="retrain only on these")
+    figures.add_argument("--epochs", type=int, help="for a trial, in place of the presets'")
+    figures.add_argument("--record", action="store_true", help="retrain into the package's own recorded runs")
+    add_device(figures)
+    add_workers(figures)

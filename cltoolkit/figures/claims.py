@@ -1,0 +1,210 @@
+"""The scoreboard: each claim of the two papers, its published effect, ours, and a verdict."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+import numpy as np
+
+from cltoolkit.experiments.studies import BASES, SLOW
+from cltoolkit.figures.api_figures import over_epsilon
+from cltoolkit.figures.effects import RULE, Effect, gap, paired, seed_noise
+from cltoolkit.figures.exhibit import Found, Needs, exhibit
+from cltoolkit.figures.published import published, published_table
+from cltoolkit.figures.sd_figures import dials, interference_ratios, interfering, variant
+from cltoolkit.figures.sources import CIFAR, CIFAR_10, Need, Runs
+from cltoolkit.figures.table import Table, number
+from cltoolkit.results import Result
+
+Noise = Callable[[str, Result], float]  # of this score, after as many tasks as this run has
+_NOISE = {("noise", base + suffix): Need(base + suffix) for base in BASES for suffix in ("", "+sd")}
+_RIVALS = [row.method for row in published_table("api", 1) if row.benchmark == CIFAR and row.method != "api"]
+_EQUAL = [f"api-equal C={C}" for C in (1, 2, 3)]
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    measured: str
+    published: float | None  # None where the paper gives only a picture
+    needs: Sequence[Need]
+    effect: Callable[[list[Runs], Noise], Effect]  # of the runs of `needs`, in their order
+    within: tuple[float, float] = (0, math.inf)  # the effects that would make it true
+    digits: int = 1
+
+
+def _gap_in(score: str) -> Callable[[list[Runs], Noise], Effect]:
+    """The first runs' score, less that of the best of the others."""
+
+    def effect(groups: list[Runs], noise: Noise) -> Effect:
+        ours, *others = ([getattr(run, score) for run in runs] for runs in groups)
+        return gap(ours, max(others, key=lambda scores: float(np.mean(scores))), noise(score, groups[0][0]))
+
+    return effect
+
+
+def _memory_ratio(groups: list[Runs], noise: Noise) -> Effect:
+    return Effect.of([ours.memory.mean() / theirs.memory.mean() for ours, theirs in paired(*groups)])
+
+
+def _correlation(groups: list[Runs], noise: Noise) -> Effect:
+    by_seed: dict[int, list[tuple[float, float]]] = {}
+    for run in (run for runs in groups for run in runs):
+        by_seed.setdefault(run.seed, []).append((run.agrr[1], run.accuracy[1, 1]))
+    return Effect.of([np.corrcoef(np.transpose(points))[0, 1] for points in by_seed.values() if len(points) > 2])
+
+
+def _late_gain(groups: list[Runs], noise: Noise) -> Effect:
+    halves = (np.array_split(ours.accuracy[-1] - theirs.accuracy[-1], 2) for ours, theirs in paired(*groups))
+    return Effect.of([late.mean() - early.mean() for early, late in halves])
+
+
+def _over_equal_growth(groups: list[Runs], noise: Noise) -> Effect:
+    (added, acc), *equal = (np.mean([(run.capacity[-1], run.acc) for run in runs], axis=0) for runs in groups)
+    rival = np.interp(added, *np.transpose(equal))  # at the same size, or at the nearest that was run
+    return gap([acc] * len(groups[0]), [rival] * len(groups[1]), noise("acc", groups[0][0]))
+
+
+def _interference(groups: list[Runs], noise: Noise) -> Effect:
+    layers = np.log10(np.concatenate([interference_ratios(run) for run in groups[0]])).T
+    return Effect.of([np.nanmean(layer) for layer in layers if np.isfinite(layer).any()])
+
+
+def _published_gap(paper: str, table: int | str, first: str, second: str, score: str = "acc", at: str = CIFAR) -> float:
+    return published(paper, table, first, score, at) - published(paper, table, second, score, at)
+
+
+def _api_claims(scale: str) -> list[Claim]:
+    api, gpm, dual = Need("api"), Need("gpm"), Need("dualgpm")
+    one_seed = scale != "paper"
+    size = {method: published("api", 9, method, "mean_memory") for method in ("gpm", "dualgpm", "api")}
+    equal = ([published("api", 4, label, measure) for label in _EQUAL] for measure in ("added", "acc"))
+    return [
+        Claim(
+            "DualGPM is as accurate as GPM",
+            "gap in ACC",
+            _published_gap("api", 1, "dualgpm", "gpm"),
+            [dual, gpm],
+            _gap_in("acc"),
+            (-1.5, 1.5),
+        ),
+        *(
+            Claim(
+                f"{name} needs less memory than GPM",
+                "ratio of mean memory",
+                size[need.method] / size["gpm"],
+                [need, gpm],
+                _memory_ratio,
+                (-math.inf, 1),
+                digits=2,
+            )
+            for name, need in (("DualGPM", dual), ("API", api))
+        ),
+        Claim(
+            "AGRR predicts a new task's accuracy",
+            "correlation over ε, on task 2",
+            None,
+            list(over_epsilon(scale).values()),
+            _correlation,
+            digits=2,
+        ),
+        Claim(
+            "API beats DualGPM", "gap in ACC", _published_gap("api", 1, "api", "dualgpm"), [api, dual], _gap_in("acc")
+        ),
+        Claim("API gains most on late tasks", "gain over GPM, second half less first", None, [api, gpm], _late_gain),
+        Claim(
+            "Adaptive growth beats equal growth",
+            "gap in ACC, at the same size",
+            published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), *equal)),
+            [api, *(Need("api-equal", CIFAR, {"C": C}, one_seed) for C in (1, 2, 3))],
+            _over_equal_growth,
+        ),
+        Claim(
+            "API beats every rival in its Table 1",
+            "gap in ACC, to the best",
+            min(_published_gap("api", 1, "api", rival) for rival in _RIVALS),
+            [api, *(Need(rival, one_seed=one_seed and rival in SLOW) for rival in _RIVALS)],
+            _gap_in("acc"),
+        ),
+    ]
+
+
+def _sd_claims(scale: str) -> list[Claim]:
+    both, leak = variant(scale, "gpm+sd"), dials(scale)["zeta"][-1]
+    leaks = ("zeta_residual", "zeta_shared")
+    return [
+        Claim(
+            "Steps in I interfere more than steps in R",
+            "log10 of Ω(I) / Ω(R), over layers",
+            None,
+            [interfering(scale)[CIFAR]],
+            _interference,
+        ),
+        *(
+            Claim(
+                f"SD helps {name}",
+                "gap in ACC",
+                _published_gap("sd", 1, f"{name.lower()}+sd", name.lower()),
+                [Need(f"{name.lower()}+sd"), Need(name.lower())],
+                _gap_in("acc"),
+            )
+            for name in ("GPM", "TRGP", "Adam-NSCL")
+        ),
+        Claim(
+            "The paper's ζ add accuracy",
+            "gap in ACC, to SD with no leaks",
+            _published_gap("sd", 2, "gpm+sd", "gpm+sd soften=false"),
+            [both, variant(scale, "gpm+sd", soften=False)],
+            _gap_in("acc"),
+        ),
+        Claim(
+            "A leak in I forgets more than one in R",
+            f"gap in BWT, at ζ = {leak:g} (published: 0.0005)",
+            _published_gap("sd", "section 4.4", *(f"gpm+sd {name}=5e-4" for name in leaks), "bwt", CIFAR_10),  # type: ignore[call-arg]
+            [variant(scale, "gpm+sd", CIFAR_10, **{name: leak}) for name in leaks],
+            _gap_in("bwt"),
+        ),
+        Claim(
+            "Decoupling forgets less than a split by energy",
+            "gap in BWT",
+            None,
+            [both, variant(scale, "gpm+sd", control="by-energy")],
+            _gap_in("bwt"),
+        ),
+    ]
+
+
+def claims(scale: str) -> list[Claim]:
+    return _api_claims(scale) + _sd_claims(scale)
+
+
+def _needs(scale: str) -> Needs:
+    own = {(claim.text, place): need for claim in claims(scale) for place, need in enumerate(claim.needs)}
+    return {**_NOISE, **own}
+
+
+def _range(low: float, high: float) -> str:
+    return f"> {low:g}" if high == math.inf else f"< {high:g}" if low == -math.inf else f"within ±{high:g}"
+
+
+def _row(claim: Claim, found: Mapping[object, Runs]) -> list[str]:
+    def noise(score: str, run: Result) -> float:
+        return seed_noise((found[key] for key in _NOISE), attrgetter(score), len(run.tasks))
+
+    groups = [found[claim.text, place] for place in range(len(claim.needs))]
+    signed, ours = claim.digits == 1, ["not run", "", ""]
+    if all(groups):
+        effect = claim.effect(groups, noise)
+        error = f" ± {effect.error:.{claim.digits}f}" if math.isfinite(effect.error) else ""
+        made = f"{min(map(len, groups))} × {len(groups[0][0].tasks)}"
+        ours = [number(effect.value, claim.digits, signed) + error, made, effect.verdict(*claim.within)]
+    theirs = "a picture only" if claim.published is None else number(claim.published, claim.digits, signed)
+    return [claim.text, claim.measured, _range(*claim.within), theirs, *ours]
+
+
+@exhibit("scoreboard", "the papers' claims", "Which claims our runs bear out, by one stated rule.", _needs)
+def scoreboard(found: Found) -> Table:
+    some = next(iter(found.values()))
+    header = ["Claim", "Measured as", "True if", "Published", "Ours", "Fewest seeds × tasks", "Verdict"]
+    return Table(header, [_row(claim, found) for claim in claims(some.scale)], [f"On {some.place}.", RULE])

@@ -1,0 +1,50 @@
+"""The pieces that the papers' figures are made of."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from cltoolkit import plots
+from cltoolkit.figures.sources import Runs
+from cltoolkit.plots.accuracy import Measure
+
+
+def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:
+    """Name the panel and its benchmark. If any of its runs is missing, say so in it, with the command."""
+    groups = list(needed)
+    first = next((runs[0] for runs in groups if runs), None)
+    cut = first and len(first.tasks) < first.provenance["benchmark_tasks"]
+    place = groups[0].place + (f", first {len(first.tasks)} tasks" if first and cut else "")
+    narrow = axes.get_gridspec().ncols > 1  # type: ignore[union-attr]
+    if narrow and "(" in place:  # a stand-in's long name
+        place = place.replace(" (", "\n(")
+    axes.set_title(f"{title}\n{place}" if title else place, fontsize=9.5)
+    if all(groups):
+        return True
+    axes.set(xticks=[], yticks=[], facecolor="#f4f4f4")
+    axes.spines[:].set_visible(False)
+    command = groups[0].command.replace(" --retrain", "\n--retrain")
+    centred: dict[str, Any] = {"ha": "center", "color": plots.MUTED, "transform": axes.transAxes}
+    axes.text(0.5, 0.55, "not run", fontsize=11, **centred)
+    axes.text(0.5, 0.48, command, fontsize=7.5, family="monospace", va="top", **centred)
+    return False
+
+
+def lines(
+    axes: Axes, title: str, groups: Mapping[str, Runs], measure: Measure, ylabel: str, xlabel: str = "after task"
+) -> bool:
+    """A panel with a line for each method, task by task."""
+    if not ready(axes, title, groups.values()):
+        return False
+    for runs in groups.values():
+        plots.curve(axes, runs, measure, markersize=3.5)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    return True
+
+
+def legend(figure: plots.Picture) -> None:
+    """One legend for the figure, beside its panels."""
+    entries = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside right center")

@@ -1,0 +1,104 @@
+"""What a figure needs, and where its runs are found: among the shipped records, or in a folder."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cltoolkit.checks import check_count, check_name
+from cltoolkit.experiments import Job
+from cltoolkit.experiments.presets import SCALES
+from cltoolkit.experiments.records import RECORDS, records_of
+from cltoolkit.results import Result, load_result
+
+CIFAR, CIFAR_10, SUPER, MINI, FIVE = (
+    "split-cifar100",
+    "split-cifar100-10",
+    "cifar100-sup",
+    "split-miniimagenet",
+    "five-datasets",
+)
+TITLES = {
+    CIFAR: "Split CIFAR-100",
+    CIFAR_10: "10-task Split CIFAR-100",
+    SUPER: "CIFAR100-sup",
+    MINI: "Split Mini-ImageNet",
+    FIVE: "5-Datasets",
+}
+_STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {  # at quick scale
+    CIFAR: ("rotated-fashion", {}),
+    CIFAR_10: ("rotated-fashion", {"tasks": 10}),
+    SUPER: ("permuted-fashion", {"tasks": 10}),
+    MINI: ("split-fashion", {}),
+    FIVE: ("split-fashion", {}),
+}
+_USUAL_SEEDS = {"quick": (0,), "laptop": (0, 1, 2), "paper": (0, 1, 2, 3, 4)}
+TIMED = "timed"  # the subfolder for runs that had the machine to themselves
+
+
+@dataclass(frozen=True)
+class Need:
+    """One method on one of the papers' benchmarks."""
+
+    method: str
+    benchmark: str = CIFAR
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    one_seed: bool = False  # as for the points of a sweep
+    timed: bool = False  # its seconds are shown, so it must run alone
+
+
+class Runs(list[Result]):
+    """What was found for a need: a result for each seed that has been run, and perhaps none."""
+
+    def __init__(self, results: Iterable[Result], scale: str, place: str, command: str) -> None:
+        super().__init__(results)
+        self.scale = scale
+        self.place = place  # the benchmark, as a title names it
+        self.command = command  # that makes the missing runs
+
+
+@dataclass(frozen=True)
+class Source:
+    scale: str = "laptop"
+    seeds: tuple[int, ...] = ()  # empty for the scale's usual ones
+    folder: Path = RECORDS
+    epochs: int | None = None  # fewer than the presets', for a trial
+
+    def __post_init__(self) -> None:
+        check_name("scale", self.scale, SCALES)
+        for seed in self.seeds:
+            check_count("each of seeds", seed, 0)
+        if self.epochs is not None:
+            check_count("epochs", self.epochs)
+        object.__setattr__(self, "seeds", tuple(dict.fromkeys(self.seeds)) or _USUAL_SEEDS[self.scale])
+        object.__setattr__(self, "folder", Path(self.folder))
+
+    def jobs(self, need: Need) -> list[Job]:
+        benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
+        settings = {**settings, **need.settings, "epochs": self.epochs}
+        seeds = self.seeds[:1] if need.one_seed or need.timed else self.seeds
+        return [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
+
+    def folder_for(self, need: Need) -> Path:
+        return self.folder / TIMED if need.timed else self.folder
+
+    def results(self, need: Need) -> list[Result]:
+        jobs, folder = self.jobs(need), self.folder_for(need)
+        if self.folder == RECORDS:
+            return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
+        return [load_result(path) for job in jobs if (path := folder / f"{job.name}.json").exists()]
+
+    def place(self, benchmark: str) -> str:
+        if self.scale == "quick":
+            return f"{_STAND_INS[benchmark][0]} (for {TITLES[benchmark]})"
+        return TITLES[benchmark]
+
+    def describe(self, found: Iterable[Runs]) -> str:
+        """Such as "recorded, laptop scale, 3 seeds"."""
+        counts = sorted({len(runs) for runs in found if runs})
+        if not counts:
+            return f"not run at {self.scale} scale"
+        origin = "recorded" if self.folder == RECORDS else "your own runs"
+        epochs = f" cut to {self.epochs} epoch{'s' * (self.epochs != 1)} a task" if self.epochs else ""
+        seeds = f"{' or '.join(map(str, counts))} seed{'s' * (counts[-1] > 1)}"
+        return f"{origin}, {self.scale} scale{epochs}, {seeds}"

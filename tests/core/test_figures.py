@@ -1,0 +1,171 @@
+"""The papers' figures and tables: from the records, and from nothing."""
+
+import csv
+import math
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cltoolkit as cl
+from cltoolkit import cli, figures
+from cltoolkit.experiments.records import RECORDS
+from cltoolkit.figures import gallery, retraining
+from cltoolkit.figures.effects import FAILS, HOLDS, UNCLEAR, Effect, gap, seed_noise
+from cltoolkit.figures.published import published
+from cltoolkit.figures.sources import Runs
+
+ROOT = Path(__file__).resolve().parents[2]
+CIFAR = "split-cifar100"
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(1) as thread:
+
+        def on_a_thread(jobs, folder, workers, **options):
+            return cl.sweep(jobs, folder, executor=thread, **options)
+
+        monkeypatch.setattr(retraining, "sweep", on_a_thread)
+        yield lambda line: (cli.main(["figures", *shlex.split(line)]), *capsys.readouterr())
+
+
+def test_everything_is_drawn_from_the_records_and_the_committed_copies_are_current(command, tmp_path):
+    assert command("")[0] == 0
+    numbers = {"api_fig": range(3, 12), "sd_fig": range(4, 9), "api_table": (1, 2, 3, 4, 8, 9), "sd_table": (1, 2, 3)}
+    pictures = [f"{kind}{n:02}" for kind in ("api_fig", "sd_fig") for n in numbers[kind]]
+    tables = [f"{kind}{n}" for kind in ("api_table", "sd_table") for n in numbers[kind]] + ["scoreboard"]
+    expected = {f"{name}.{suffix}" for name in pictures for suffix in ("png", "pdf")}
+    expected |= {f"{name}.{suffix}" for name in tables for suffix in ("md", "csv", "tex")}
+    out = tmp_path / "figures"
+    assert {path.name for path in out.iterdir()} == expected | {"README.md"}
+    for name in pictures:
+        assert Image.open(out / f"{name}.png").size == Image.open(ROOT / "figures" / f"{name}.png").size
+    for path in out.glob("*.md"):
+        assert path.read_bytes() == (ROOT / "figures" / path.name).read_bytes(), "run cltoolkit figures"
+
+
+def test_a_figure_plots_the_records_own_numbers():
+    lines = {line.get_label(): line.get_ydata() for line in figures.make("api_fig04").axes[0].lines}
+    api, gpm = (np.mean([run.accuracy[-1] for run in cl.recorded(name, CIFAR)], axis=0) for name in ("api", "gpm"))
+    assert lines["api"] == pytest.approx(api - gpm)
+
+
+def test_what_was_not_run_says_so_and_gives_its_command():
+    panel = figures.make("api_fig04").axes[1]
+    assert "Mini-ImageNet" in panel.get_title() and not panel.lines
+    texts = [" ".join(text.get_text().split()) for text in panel.texts]
+    assert texts == ["not run", "cltoolkit figures api_fig04 --retrain --scale laptop"]
+
+
+def test_a_table_keeps_ours_and_the_published_numbers_apart():
+    table = figures.make("api_table8")
+    rows = {(row["Benchmark"], row["Method"]): row for row in csv.DictReader(table.csv().splitlines())}
+    scores = [run.acc for run in cl.recorded("api", CIFAR)]
+    assert rows["Split CIFAR-100", "api"]["ACC (%), ours"] == f"{np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f}"
+    assert rows["Split CIFAR-100", "api"]["ACC (%), published"] == "81.4 ± 0.4"
+    assert rows["Split CIFAR-100", "rkr"]["ACC (%), ours"] == "published only"
+    assert rows["Split Mini-ImageNet", "api"]["ACC (%), ours"] == "not run"
+    assert "full scale" in table.markdown()
+
+
+def test_the_published_numbers_give_the_gains_that_sds_text_states():
+    stated = {
+        CIFAR: (3.18, 3.16, 0.69),
+        "split-cifar100-10": (1.05, 1.04, 1.0),
+        "split-miniimagenet": (1.98, 2.29, 1.31),
+    }
+    for benchmark, gains in stated.items():
+        acc = partial(published, "sd", 1, measure="acc", benchmark=benchmark)
+        assert [acc(f"{base}+sd") - acc(base) for base in ("gpm", "trgp", "adam-nscl")] == pytest.approx(gains)
+
+
+def test_text_stays_text_in_every_form_of_a_table():
+    table = figures.Table(["a|b"], [["<b>5% & $x_1 ± \\"]], title="t")
+    assert "a\\|b" in table.markdown() and "&lt;b&gt;" in table._repr_html_()
+    assert r"$<$b$>$5\% \& \$x\_1 $\pm$ \textbackslash{}" in table.latex()
+    assert all(figures.make(name).latex().isascii() for name in ("scoreboard", "sd_table2", "api_table4"))
+
+
+def test_a_small_figure_is_retrained_from_nothing_and_only_once(command, tmp_path):
+    shipped = sorted(RECORDS.rglob("*"))
+    status, said, _ = command("sd_fig04 --retrain --scale quick --epochs 1 --device cpu")
+    assert status == 0 and said.startswith("3 runs to make, in runs: roughly")
+    assert (tmp_path / "runs" / "figures-quick" / "sd_fig04.pdf").exists() and not (tmp_path / "figures").exists()
+    assert sorted(RECORDS.rglob("*")) == shipped
+
+    picture = figures.make("sd_fig04", figures.Source("quick", folder=tmp_path / "runs", epochs=1))
+    assert "rotated-fashion" in picture.axes[0].get_title() and len(picture.axes[0].lines) == 3
+    assert picture.get_supxlabel() == "your own runs, quick scale cut to 1 epoch a task, 1 seed"
+    next((tmp_path / "runs").glob("*.json")).unlink()
+    assert command("sd_fig04 --retrain --scale quick --epochs 1 --device cpu")[1].startswith("1 run to make")
+
+
+def test_a_missing_data_set_is_reported_before_any_training(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("CLTOOLKIT_DATA", str(tmp_path))
+    status, said, _ = command("api_fig04 --retrain --benchmarks split-miniimagenet")
+    assert status == 1 and said.startswith("0 runs to make") and "Could not get Mini-ImageNet" in said
+
+
+@pytest.mark.parametrize("scale", ["quick", "laptop", "paper"])
+def test_figures_share_their_runs_and_timed_ones_are_kept_apart(scale, tmp_path):
+    source, chosen = figures.Source(scale, (0,), tmp_path), figures.EXHIBITS.values()
+    ordinary, timed = retraining.missing_jobs(chosen, source).values()
+    assert len({job.name for job in ordinary}) == len(ordinary) < sum(len(each.needs(scale)) for each in chosen) / 1.5
+    assert {job.scale for job in ordinary + timed} == {scale} and "fs-dgpm" in {job.method for job in timed}
+
+
+def test_the_timing_figure_shows_training_without_testing():
+    exhibit, (run, *_) = figures.EXHIBITS["api_fig09"], cl.recorded("api", CIFAR)
+    seconds = {"seconds_before": 1.0, "seconds_train": 2.0, "seconds_after": 4.0, "seconds_test": 8.0}
+    run = replace(run, tasks=[task | seconds for task in run.tasks])
+    axes = exhibit.build({key: Runs([run], "laptop", "", "") for key in exhibit.needs("laptop")}).axes
+    assert (axes[0].patches[0].get_height(), axes[3].patches[0].get_height()) == (20 * 7, 8000 / 20)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("api_fig3", "Did you mean 'api_fig03'"),
+        ("--scale huge", "Unknown scale"),
+        ("--record", "with --retrain"),
+        ("--retrain --record --epochs 1", "no --runs or --epochs"),
+        ("--runs nowhere", "Add --retrain"),
+        ("--seeds -1", "each of seeds"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_is_written(command, tmp_path, line, message):
+    status, _, complaint = command(line)
+    assert status == 2 and message in complaint and not any(tmp_path.iterdir())
+
+
+def test_the_gallery_never_replaces_someone_elses_readme(tmp_path):
+    assert gallery.write_gallery([], tmp_path) and gallery.write_gallery([], tmp_path)
+    (tmp_path / "README.md").write_text("mine")
+    assert not gallery.write_gallery([], tmp_path) and (tmp_path / "README.md").read_text() == "mine"
+
+
+def test_the_rule_for_verdicts():
+    assert [Effect(value, 1).verdict(0, math.inf) for value in (1.1, 0.9, -0.9, -1.1)] == [
+        HOLDS,
+        UNCLEAR,
+        UNCLEAR,
+        FAILS,
+    ]
+    assert [Effect(value, 1).verdict(-1.5, 1.5) for value in (0.4, 2, -3)] == [HOLDS, UNCLEAR, FAILS]
+    assert Effect.of([100.0]).verdict(0, math.inf) == UNCLEAR
+    assert Effect.of([1.0, 2.0, 3.0]) == Effect(2.0, pytest.approx(2 / 3**0.5))
+    assert gap([3.0] * 4, [1.0], noise=2.0) == Effect(2.0, pytest.approx(4 * 1.25**0.5))
+
+
+def test_the_noise_is_the_pooled_deviation_after_as_many_tasks():
+    groups = [cl.recorded(name, CIFAR) for name in ("gpm", "api")]
+    variances = [np.var([run.accuracy[9, :10].mean() for run in runs], ddof=1) for runs in groups]
+    assert seed_noise(groups, lambda run: run.acc, 10) == pytest.approx(np.mean(variances) ** 0.5)
+    assert seed_noise([groups[0][:1]], lambda run: run.acc, 10) == math.inf

@@ -1,0 +1,6 @@
+from cltoolkit.course.evidence import check_gap, check_verdict
+
+WRONG = [
+    (check_gap, lambda a, b: (a.mean() - b.mean(), (a.var() + b.var()) ** 0.5), "steadier"),
+    (check_verdict, lambda gap, error: "holds" if gap > 0 else "does not hold", "holds zero"),
+]
