@@ -105,7 +105,7 @@ def _widgets() -> Iterator[Finding]:
         yield Finding("note", "Widgets need a front end, such as Colab's or VS Code's.", NO_JUPYTERLAB)
         return
     if not widgets or not extension or (int(widgets.split(".")[0]) >= 8) != (int(extension.split(".")[0]) >= 3):
-        text = f"Widgets cannot show: ipywidgets is {widgets or 'missing'}, and jupyterlab_widgets {extension or 'missing'}."
+        text = f"Widgets cannot show: ipywidgets ({widgets}) needs a jupyterlab_widgets ({extension}) that matches."
         yield Finding("problem", text, "python -m pip install --upgrade ipywidgets jupyterlab_widgets")
         return
     yield Finding("ok", f"Widgets can show: JupyterLab {lab} has their extension, {extension}.")

@@ -101,8 +101,8 @@ def test_study_lists_the_studies_and_runs_one(command, monkeypatch):
     ],
 )
 def test_values_are_read_as_a_person_would_mean_them(text, value, varied):
-    assert cli._pairs([f"batch-size={text}"]) == {"batch_size": value}
-    assert cli._pairs([f"a={text}"], several=True) == {"a": varied}
+    assert cli.training._pairs([f"batch-size={text}"]) == {"batch_size": value}
+    assert cli.training._pairs([f"a={text}"], several=True) == {"a": varied}
 
 
 @pytest.mark.parametrize(
