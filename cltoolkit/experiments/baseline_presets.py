@@ -49,8 +49,8 @@ _AUTHORS_ADAM: Values = {"optimizer": "adam", "lr": 1e-3, "batch_size": 256}
 _PAPER: dict[str, dict[str, Values]] = {
     "ewc": {
         "paper": _API_SGD,
-        "paper split-miniimagenet": {"lr": 0.1, "strength": 400.0},
-        "paper five-datasets": {"lr": 0.03, "strength": 1000.0},
+        "paper split-miniimagenet": {"lr": 0.1, "strength": 200.0},
+        "paper five-datasets": {"lr": 0.03, "strength": 500.0},
     },
     "afec": {
         "paper": _AUTHORS_ADAM | {"expansion_strength": 0.05, "clip": 0.0},

@@ -17,7 +17,7 @@ from cltoolkit.settings import settings_of
 def test_it_runs_on_every_network_and_counts_what_it_keeps(method):
     for network in TINY_NETWORKS:
         result = run(method, network, tiny_benchmark(IMAGE_SIZES.get(network, 6), tasks=2, train=9))
-        assert np.isfinite(result.accuracy[-1]).all() and result.memory.all()
+        assert np.isfinite(result.series("loss")[0]) and result.memory.all()
         assert result.stored_images.any() == (method in ("joint", "er", "gem", "a-gem", "fs-dgpm"))
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from torch import nn
+from torch.nn.utils import parameters_to_vector
 
 from cltoolkit.methods.baselines import LwF, penalty
 from cltoolkit.methods.baselines.ags_cl import shrink
@@ -51,9 +52,10 @@ def test_mas_importance_has_its_closed_form():
     assert_close(importance, 2 * network(images, 0).abs().T @ images.flatten(1).abs() / len(images))
 
 
-def test_a_convolutions_fisher_is_that_of_one_backward_pass_an_image():
-    network = prepare("ewc", "lenet").network.double()
+def test_the_fisher_through_convolutions_and_batchnorm_is_that_of_one_backward_pass_an_image():
+    network = prepare("ewc", "convnet").network.double()
     fisher, images, labels = importance_after("ewc", network, fisher="empirical")
+    network.store_statistics(images, 0)
     losses = (
         F.cross_entropy(network(image[None], 0), label[None]) for image, label in zip(images, labels, strict=True)
     )
@@ -172,12 +174,49 @@ def test_ags_cl_restarts_free_nodes_without_changing_the_tasks_logits(network):
     assert_close(trainer.network(images, 0), before, 1e-4 if network == "lenet" else 1e-6)  # its norm couples channels
 
 
+@pytest.mark.parametrize("network", ["resnet18", "preact-resnet18"])
+def test_ags_cl_leaves_alone_the_free_nodes_that_feed_a_residual_sum(network):
+    trainer, task = with_dead_nodes(network, batch_size=24)
+    images = task.train.take()[0]
+    before = trainer.network(images, 0)
+    trainer.method.after_task(task)
+    assert trainer.network.body.block2.conv1.weight[0].any()
+    assert_close(trainer.network(images, 0), before, 1e-3)
+
+
+def test_ags_cls_importance_is_the_fading_sum_of_mean_activations():
+    trainer, expected = prepare("ags-cl", fading=0.5, revival=0.0), 0
+    for index in range(2):
+        trainer.learn_task()
+        active = trainer.network.body.fc1(trainer.task(index).train.take()[0].flatten(1)).relu()
+        expected = 0.5 * expected + active.mean(0)
+    assert_close(trainer.method.importance[0], expected, 1e-6)
+
+
+def test_a_clipped_step_is_no_longer_than_the_limit():
+    trainer = prepare("ewc", clip=0.01)
+    task, before = trainer.task(0), parameters_to_vector(trainer.network.parameters())
+    trainer.method.loss(*task.train.take(), task).backward()
+    trainer.method.step(torch.optim.SGD(trainer.method.trainable(task), 1.0))
+    assert (parameters_to_vector(trainer.network.parameters()) - before).norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_lwf_trains_the_old_heads_too():
+    trainer = trained("lwf", learn=1)
+    head = trainer.network.heads[0].weight.clone()
+    trainer.learn_task()
+    assert not torch.equal(trainer.network.heads[0].weight, head)
+
+
 def test_ags_cl_at_full_strength_learns_in_its_free_nodes_alone():
     trainer, first = with_dead_nodes("mlp", strength=1e9, sparsity=0.0)
     trainer.method.after_task(first)
     images, second = first.train.take()[0], trainer.task(1)
     logits, weight = trainer.network(images, 0), trainer.network.body.fc2.weight.clone()
     trainer.method.before_task(second)
+    trainer.method.loss(*second.train.take(), second).backward()
+    trainer.method.step(torch.optim.SGD(trainer.method.trainable(second), 0.05))
+    assert not trainer.network.body.fc2.weight[trainer.method.importance[1] > 0, 0].any()
     trainer.method.learn(second)
     assert not torch.equal(trainer.network.body.fc2.weight[0], weight[0])
     assert_close(trainer.network(images, 0), logits, 1e-6)

@@ -93,3 +93,19 @@ def test_connectors_free_run_starts_where_its_stable_run_did():
     trainer.method.merge = lambda stable, tasks: free.extend([weight.clone(), stable.body.fc1.weight])
     trainer.learn_task()
     assert torch.equal(free[0], start) and not torch.equal(free[1], start)
+
+
+def test_connectors_distillation_is_blind_to_dropout_but_not_to_drift():
+    trainer = trained("connector", "alexnet", learn=1, norm_penalty=0.0)
+    method, network, task = trainer.method, trainer.network.train(), trainer.task(1)
+    method._teacher, (images, labels) = copy.deepcopy(network), task.train.take()
+
+    def distillation():
+        torch.manual_seed(0)
+        plain = F.cross_entropy(network(images, 1), labels)
+        torch.manual_seed(0)
+        return (method.loss(images, labels, task) - plain).item()
+
+    assert distillation() == 0
+    network.body.fc2.weight.data *= -1
+    assert distillation() > 0.1

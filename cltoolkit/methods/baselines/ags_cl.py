@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cltoolkit.checks import check_number
-from cltoolkit.methods.baselines.nodes import Nodes, measure_activity
+from cltoolkit.methods.baselines.nodes import Nodes, measure_activity, restart_if_harmless
 from cltoolkit.trainers import Method, Step, TrainingTask
 
 
@@ -70,9 +70,12 @@ class AGSCL(Method):
         self.importance = [self.fading * old + new for old, new in zip(self.importance, activity, strict=True)]
         self.heard = [old | new for old, new in zip(self.heard, heard, strict=True)]
         self.network.heads[task.index].get_parameter("weight").mul_(heard_by_head)
-        for nodes, omega, inputs in zip(self._layers, self.importance, self.heard, strict=True):
+        for nodes, inputs in zip(self._layers, self.heard, strict=True):
             nodes.keep_only(inputs[None])
-            nodes.restart((omega == 0) & (torch.rand(len(omega), device="cpu") < self.revival).to(omega.device))
+        for nodes, omega in zip(self._layers, self.importance, strict=True):
+            chosen = (omega == 0) & (torch.rand(len(omega), device="cpu") < self.revival).to(omega.device)
+            if chosen.any():
+                restart_if_harmless(self.network, nodes, chosen, task)
         self.record(free_nodes=[int((omega == 0).sum()) for omega in self.importance])
 
     def stored_scalars(self) -> int:

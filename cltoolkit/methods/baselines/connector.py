@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cltoolkit.checks import check_number
+from cltoolkit.devices import own_random_stream
 from cltoolkit.methods.adam_nscl import AdamNSCL
 from cltoolkit.models import Network
 from cltoolkit.trainers import TrainingTask, fit
@@ -27,7 +28,7 @@ class Connector(AdamNSCL):
         self._teacher: Network | None = None  # the network before this task; set during the free run alone
 
     def learn(self, task: TrainingTask) -> None:
-        start = copy.deepcopy(self.network).eval()
+        start = copy.deepcopy(self.network).train()
         super().learn(task)
         if task.index == 0:
             return
@@ -52,9 +53,10 @@ class Connector(AdamNSCL):
     def loss(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
         if self._teacher is None:
             return super().loss(images, labels, task)
-        features = self.network.features(images, task.index)
-        with torch.no_grad():
+        # Both passes draw the same dropout masks. Otherwise the term would mostly punish dropout's noise.
+        with torch.no_grad(), own_random_stream(self.network.device):
             old_features = self._teacher.features(images, task.index)
+        features = self.network.features(images, task.index)
         loss = F.cross_entropy(self.network.heads[task.index](features), labels)
         return loss + F.mse_loss(features, old_features) + self.norm_drift()
 

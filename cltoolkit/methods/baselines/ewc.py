@@ -14,7 +14,7 @@ from cltoolkit.trainers import TrainingTask
 
 @dataclass
 class EWC(Penalty):
-    strength: float = 60.0
+    strength: float = 30.0
     fisher: str = "expected"  # over the network's own prediction, or "empirical": at the true label alone
 
     def __post_init__(self) -> None:

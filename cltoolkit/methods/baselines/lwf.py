@@ -21,9 +21,12 @@ class LwF(Method):
         check_number("strength", self.strength, 0)
         check_number("temperature", self.temperature, 0, above=True)
 
+    def setup(self) -> None:
+        self.seen = 0  # tasks
+
     def before_task(self, task: TrainingTask) -> None:
         self._teacher = copy.deepcopy(self.network).eval()
-        self._seen = task.index + 1
+        self.seen = task.index + 1
 
     def trainable(self, task: TrainingTask) -> list[Any]:
         return [*super().trainable(task), *self.network.heads[: task.index].parameters()]
@@ -45,5 +48,5 @@ class LwF(Method):
 
     def stored_scalars(self) -> int:
         """The teacher that the next task will need."""
-        parts = (*self.network.body.parameters(), *self.network.heads[: self._seen].parameters())
+        parts = (*self.network.body.parameters(), *self.network.heads[: self.seen].parameters())
         return sum(parameter.numel() for parameter in parts)

@@ -1,5 +1,6 @@
 """A network as AGS-CL sees it. A node is a unit or a channel, with its incoming weights and its BatchNorm."""
 
+import copy
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,8 @@ from cltoolkit.models import Network
 from cltoolkit.models.layers import SharedLayer
 from cltoolkit.models.norm import TaskNorm
 from cltoolkit.trainers import TrainingTask
+
+_UNCHANGED = 1e-4  # in a logit; not zero, since LeNet's response norm lets neighbouring channels feel each other
 
 
 @dataclass
@@ -50,6 +53,15 @@ class Nodes:
 
     def _parts(self) -> list[Tensor]:
         return [self.layer.weight, *(() if self.norm is None else self.norm.parameters())]
+
+
+def restart_if_harmless(network: Network, nodes: Nodes, chosen: Tensor, task: TrainingTask) -> None:
+    """Cutting a node's outgoing weights does not silence it if it feeds a residual sum. Such a layer is put back."""
+    images = task.train.take(slice(task.settings.batch_size))[0]
+    state, logits = copy.deepcopy(network.state_dict()), network(images, task.index)
+    nodes.restart(chosen)
+    if not torch.allclose(network(images, task.index), logits, rtol=0, atol=_UNCHANGED):
+        network.load_state_dict(state)
 
 
 def measure_activity(
