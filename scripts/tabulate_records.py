@@ -10,37 +10,27 @@ from pathlib import Path
 import numpy as np
 
 import cltoolkit as cl
+from cltoolkit.experiments.baseline_presets import CANDIDATES
+from cltoolkit.figures.published import published_table
+from cltoolkit.figures.table import Table, number, spread
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "presets.md"]
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 CIFAR = "split-cifar100"
 
-# ACC / BWT on 20-task Split CIFAR-100, from Table 1 of each paper.
-PUBLISHED = {
-    "gpm": "77.5 / −1.0 (SD)",
-    "dualgpm": "78.5 / 0.0 (API)",
-    "api": "81.4 / −0.8 (API)",
-    "trgp": "80.7 / −0.9 (SD)",
-    "adam-nscl": "75.8 / −4.0 (SD)",
-    "gpm+sd": "80.7 / −0.7 (SD)",
-    "trgp+sd": "83.8 / −0.7 (SD)",
-    "adam-nscl+sd": "76.5 / −4.0 (SD)",
-}
-
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    return Table(header, list(rows)).markdown()
 
 
-def number(value: float, signed: bool = False) -> str:
-    return f"{value:{'+' * signed}z.1f}".replace("-", "−")
-
-
-def spread(values: Sequence[float], signed: bool = False) -> str:
-    """The mean, and the standard deviation over the seeds if there are several."""
-    return number(float(np.mean(values)), signed) + (f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
+def as_published(method: str) -> str:
+    """ACC / BWT from Table 1 of API, or of SD for the methods that SD builds on or that API lacks."""
+    for paper in ("sd", "api") if method in ("gpm", "trgp") else ("api", "sd"):
+        for row in published_table(paper, 1):
+            if (row.benchmark, row.label) == (CIFAR, method):
+                return f"{number(row.value('acc'))} / {number(row.value('bwt'))} ({paper.upper()})"
+    return ""
 
 
 def scores(methods: Iterable[str]) -> str:
@@ -48,19 +38,25 @@ def scores(methods: Iterable[str]) -> str:
     for method in methods:
         runs = cl.recorded(method, CIFAR)
         ours = spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)
-        memory = f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f} M"
-        rows.append((f"`{method}`", len(runs), *ours, memory, PUBLISHED.get(method, "")))
+        memory = f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f} M" + " †" * bool(
+            runs[0].stored_images.any()
+        )
+        rows.append((f"`{method}`", len(runs), *ours, memory, as_published(method)))
     return table(("Method", "Seeds", "ACC", "BWT", "Memory", "Published ACC / BWT, at full scale"), rows)
 
 
-def gains() -> str:
-    rows = []
-    for before, after in (("dualgpm", "api"), *((base, f"{base}+sd") for base in ("gpm", "api", "trgp", "adam-nscl"))):
-        pairs = zip(cl.recorded(before, CIFAR), cl.recorded(after, CIFAR), strict=True)
-        acc, bwt = zip(*((new.acc - old.acc, new.bwt - old.bwt) for old, new in pairs), strict=True)
-        each = ", ".join(number(gain, signed=True) for gain in acc)
-        rows.append((f"`{after}` over `{before}`", spread(acc, signed=True), each, spread(bwt, signed=True)))
-    return table(("Comparison", "ACC", "ACC, seed by seed", "BWT"), rows)
+def baseline_tuning() -> str:
+    def cell(method: str, name: str, benchmark: str) -> str:
+        runs = [run for run in cl.study("baseline-settings", benchmark) if run.method == method]
+        chosen = cl.Job(method, benchmark).all_settings[name]
+        texts = {run.settings[name]: f"{run.settings[name]:g}: {number(run.validation_acc)}" for run in runs}
+        return ", ".join(f"**{text}**" if value == chosen else text for value, text in texts.items())
+
+    rows = [
+        (f"`{method}`", f"`{name}`", cell(method, name, CIFAR), cell(method, name, "rotated-fashion"))
+        for method, (name, _) in CANDIDATES.items()
+    ]
+    return table(("Method", "Setting", "`laptop`: value and validation ACC", "`quick`: the same"), rows)
 
 
 def tuning(study: str, names: Sequence[str]) -> str:
@@ -71,7 +67,9 @@ def tuning(study: str, names: Sequence[str]) -> str:
         shown = [name for name in names if len({r.settings.get(name) for r in runs if r.method == run.method}) > 1]
         values = ", ".join(f"{name} = {_plain(run.settings[name])}" for name in shown)
         chosen = "✓" * all(run.settings[name] == preset[name] for name in shown)
-        rows.append((f"`{run.method}`", values, number(run.validation_acc), number(run.validation_bwt, True), chosen))
+        rows.append(
+            (f"`{run.method}`", values, number(run.validation_acc), number(run.validation_bwt, signed=True), chosen)
+        )
     return table(("Method", "Settings", "Validation ACC", "Validation BWT", "Preset"), rows)
 
 
@@ -82,7 +80,7 @@ def _plain(value: object) -> str:
 TABLES: dict[str, Callable[[], str]] = {
     "headline": lambda: scores(("finetune", "dualgpm", "api", "gpm", "gpm+sd")),
     "methods": lambda: scores(method for method in cl.METHODS if not method.startswith("api-")),
-    "gains": gains,
+    "baselines": baseline_tuning,
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),
     "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff", "epsilon_shared", "epsilon_residual")),
     "angles": lambda: tuning("angles", ("angle",)),

@@ -10,12 +10,13 @@ import pytest
 import cltoolkit as cl
 from cltoolkit import cli
 from cltoolkit.experiments.records import RECORDS
+from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.studies import STUDIES
 
 ROOT = Path(__file__).resolve().parents[2]
 CIFAR, BUNDLED = "split-cifar100", "rotated-fashion"
 SHIPPED = [(name, CIFAR) for name in STUDIES] + [
-    (name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials")
+    (name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials", "baseline-settings")
 ]
 
 
@@ -66,6 +67,20 @@ def test_laptop_dualgpm_learns_switches_and_keeps_some_room():
 def test_laptop_api_beats_dualgpm_without_forgetting():
     assert mean("api", "acc") - mean("dualgpm", "acc") >= 2.5
     assert mean("api", "bwt") > -1.5
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_every_comparison_method_clearly_beats_fine_tuning(method):
+    assert min(run.acc for run in cl.recorded(method, CIFAR)) > mean("finetune", "acc") + 5
+
+
+@pytest.mark.parametrize("benchmark", [CIFAR, BUNDLED])
+def test_each_comparison_methods_preset_is_its_best_candidate_on_validation_data(benchmark):
+    runs = cl.study("baseline-settings", benchmark)
+    for method in BASELINES:
+        tried = [run for run in runs if run.method == method]
+        best = max(tried, key=lambda run: run.validation_acc)
+        assert len(tried) == 3 and cl.experiments.departures(best) == {"tasks": 5}
 
 
 def test_the_tables_in_the_docs_are_those_of_the_records():
