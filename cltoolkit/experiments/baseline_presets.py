@@ -26,8 +26,19 @@ _OTHER_CANDIDATES = {("ags-cl", "laptop"): (2.0, 6.0, 20.0)}  # behind BatchNorm
 
 # The candidates with the best validation ACC in the study `baseline-settings`.
 CHOSEN: dict[str, dict[str, float]] = {
-    "quick": {},
-    "laptop": {},
+    "joint": {"quick": 0.2, "laptop": 0.1},
+    "ewc": {"quick": 20.0, "laptop": 80.0},
+    "mas": {"quick": 0.01, "laptop": 1.0},
+    "lwf": {"quick": 0.3, "laptop": 1.0},
+    "afec": {"quick": 20.0, "laptop": 20.0},
+    "ags-cl": {"quick": 0.2, "laptop": 6.0},
+    "er": {"quick": 0.1, "laptop": 0.1},
+    "gem": {"quick": 0.05, "laptop": 0.1},
+    "a-gem": {"quick": 0.1, "laptop": 0.05},
+    "owm": {"quick": 10000.0, "laptop": 1000.0},
+    "rgo": {"quick": 1.0, "laptop": 1.0},
+    "fs-dgpm": {"quick": 0.1, "laptop": 0.1},
+    "connector": {"quick": 0.001, "laptop": 0.001},
 }
 
 # Stored BatchNorm statistics go stale under a method that lets old tasks' activations move, and trains through them.
@@ -86,5 +97,5 @@ def baseline_preset(method: str, benchmark: str, scale: str) -> Values:
     if scale == "paper":
         own = _PAPER.get(method, {})
         return own.get("paper", {}) | own.get(f"paper {benchmark}", {})
-    tuned = {CANDIDATES[method][0]: CHOSEN[scale][method]} if method in CHOSEN[scale] else {}
+    tuned = {CANDIDATES[method][0]: CHOSEN[method][scale]} if method in CHOSEN else {}
     return _SMALL.get(method, {}) | tuned
