@@ -1,6 +1,7 @@
 """Figures 3 to 11 of Adaptive Plasticity Improvement."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -20,7 +21,7 @@ _MEMORIES = ("gpm", "dualgpm", "api")
 _TIMED = ("gpm", "api", "trgp", "fs-dgpm")
 
 
-def _each(methods: Sequence[str], *benchmarks: str, **options: Any) -> Needs:
+def _each(methods: Sequence[str], *benchmarks: str, **options: Any) -> dict[tuple[str, str], Need]:
     return {(benchmark, method): Need(method, benchmark, **options) for benchmark in benchmarks for method in methods}
 
 
@@ -93,9 +94,9 @@ def _bases(axes: Axes, groups: dict[str, Runs], layer: int) -> None:
 def _memory(axes: Axes, groups: dict[str, Runs], title: str = "") -> None:
     if not lines(axes, title, groups, lambda run: run.memory / 1e6, "numbers kept, in millions"):
         return
-    for part, label, line in (("store", "api: its bases", "--"), ("added_parameters", "api: added weights", ":")):
-        measure = lambda run, part=part: run.series(part) / 1e6  # noqa: E731
-        plots.curve(axes, groups["api"], measure, label=label, linestyle=line, marker="")
+    part = partial(plots.curve, axes, groups["api"], marker="")
+    part(lambda run: run.series("store") / 1e6, label="api: its bases", linestyle="--")
+    part(lambda run: run.series("added_parameters") / 1e6, label="api: added weights", linestyle=":")
 
 
 @exhibit(
@@ -176,7 +177,7 @@ def training_seconds(run: Result) -> float:
     "api_fig09",
     "Time to train and to test, on an idle machine",
     "API should cost a little more than GPM, about as much as TRGP, and far less than FS-DGPM.",
-    _each(_TIMED, CIFAR, SUPER, timed=True) | _each(_TIMED[:3], FIVE, timed=True),  # type: ignore[operator]
+    _each(_TIMED, CIFAR, SUPER, timed=True) | _each(_TIMED[:3], FIVE, timed=True),
 )
 def time_taken(found: Found) -> Picture:
     figure, rows = plots.new_figure(3, 2, size=(9, 5.4))

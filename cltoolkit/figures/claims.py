@@ -79,7 +79,7 @@ def _api_claims(scale: str) -> list[Claim]:
     api, gpm, dual = Need("api"), Need("gpm"), Need("dualgpm")
     one_seed = scale != "paper"
     size = {method: published("api", 9, method, "mean_memory") for method in ("gpm", "dualgpm", "api")}
-    equal = ([published("api", 4, label, measure) for label in _EQUAL] for measure in ("added", "acc"))
+    added, acc = ([published("api", 4, label, measure) for label in _EQUAL] for measure in ("added", "acc"))
     return [
         Claim(
             "DualGPM is as accurate as GPM",
@@ -116,7 +116,7 @@ def _api_claims(scale: str) -> list[Claim]:
         Claim(
             "Adaptive growth beats equal growth",
             "gap in ACC, at the same size",
-            published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), *equal)),
+            published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), added, acc)),
             [api, *(Need("api-equal", CIFAR, {"C": C}, one_seed) for C in (1, 2, 3))],
             _over_equal_growth,
         ),
@@ -161,7 +161,7 @@ def _sd_claims(scale: str) -> list[Claim]:
         Claim(
             "A leak in I forgets more than one in R",
             f"gap in BWT, at ζ = {leak:g} (published: 0.0005)",
-            _published_gap("sd", "section 4.4", *(f"gpm+sd {name}=5e-4" for name in leaks), "bwt", CIFAR_10),  # type: ignore[call-arg]
+            _published_gap("sd", "section 4.4", f"gpm+sd {leaks[0]}=5e-4", f"gpm+sd {leaks[1]}=5e-4", "bwt", CIFAR_10),
             [variant(scale, "gpm+sd", CIFAR_10, **{name: leak}) for name in leaks],
             _gap_in("bwt"),
         ),

@@ -50,7 +50,7 @@ class Network(nn.Module):
             images = images.contiguous(memory_format=torch.channels_last)
         return self.body(images)
 
-    def shared_weights(self) -> list[nn.Parameter]:
+    def shared_weights(self) -> list[Tensor]:
         return [layer.weight for layer in self.layers.values()]
 
     def norm_parameters(self) -> list[nn.Parameter]:
