@@ -31,6 +31,12 @@ _COSTS: dict[str, tuple[str, Callable[[Result], float]]] = {
 }
 
 
+def on_one_processor(runs: list[Result]) -> list[Result]:
+    """The records come from two processors, and only times from the same one can be compared."""
+    hardware = recorded("joint", CIFAR)[0].provenance["hardware"]
+    return [run for run in runs if run.provenance["hardware"] == hardware]
+
+
 @plots.drawing()
 def family_diagram() -> plots.Picture:
     """Two quadratic losses over two weights, and where each family's steps lead."""
@@ -81,7 +87,7 @@ class MethodExplorer(Explorer):
         self.source = plots.source_label(run for runs in self.runs.values() for run in runs)
         self.source += "; bars: range over seeds; hollow: stores images"
         super().__init__(
-            family=choice("show", FAMILIES.keys(), start="replay"),
+            family=choice("show", FAMILIES.keys(), start="penalties and distillation"),
             method=choice("beside", self.runs.keys(), start="dualgpm"),
             cost=choice("against", _COSTS.keys()),
             seed=slider("its seed", (0, 1, 2)),
@@ -91,13 +97,13 @@ class MethodExplorer(Explorer):
         scores, matrix = figure.subplots(1, 2, width_ratios=(3, 2))
         label, measure = _COSTS[cost]
         points = np.array([self._points(method, cost).mean(0) for method in self.runs])
-        scores.plot(*points.T, ".", color=plots.FAINT, markersize=9)
+        scores.plot(*points.T, ".", color=plots.FAINT, markersize=7)
         if cost == "memory":
             scores.set_xscale("symlog", linthresh=0.1, linscale=0.5)
             scores.set(xticks=(0, 0.1, 1, 10, 100), xticklabels=("0", "0.1", "1", "10", "100"), xlim=(-0.03, 900))
         else:
-            scores.set(xlim=span((measure(run) for runs in self.runs.values() for run in runs), 0.06, 0.18))
-        scores.set(xlabel=label, ylabel="ACC (%)", ylim=span(points[:, 1]), title="Grey: all the other methods")
+            scores.set(xlim=span((measure(run) for runs in self.runs.values() for run in runs), 0.06, 0.24))
+        scores.set(xlabel=label, ylabel="ACC (%)", ylim=span(points[:, 1]), title="Faint dots: all the other methods")
         figure.colorbar(draw_matrix(matrix, np.full((20, 20), np.nan)), label="test accuracy (%)", shrink=0.75)
         matrix.set_title(" ")
         return scores, matrix
@@ -106,16 +112,16 @@ class MethodExplorer(Explorer):
         scores, matrix = panels
         names = list(dict.fromkeys((*FAMILIES[family], method)))
         centres = {name: self._points(name, cost).mean(0) for name in names}
-        gap, height = 0.045 * np.ptp(scores.get_ylim()), np.inf
+        gap, height = 0.05 * np.ptp(scores.get_ylim()), np.inf
         for name in sorted(names, key=lambda name: -centres[name][1]):
             (x, y), points, style = centres[name], self._points(name, cost), plots.method_style(name)
             (left, low), (right, high) = points.min(0), points.max(0)
             scores.plot([left, right, np.nan, x, x], [y, y, np.nan, low, high], color=style["color"], linewidth=1)
             face = "white" if self.runs[name][0].stored_images.any() else style["color"]
-            scores.plot(x, y, **style, markersize=8, markerfacecolor=face)
+            scores.plot(x, y, **style, markersize=8, markerfacecolor=face, markeredgewidth=1.6)
             height = min(y, height - gap)  # so that no two names overlap
             weight = "bold" if name == method else "normal"
-            place = {"textcoords": "offset points", "va": "center", "color": style["color"], "weight": weight}
+            place = {"textcoords": "offset points", "va": "center", "color": plots.INK, "weight": weight}
             scores.annotate(name, (x, height), (9, 0), **place)
 
         runs = self.runs[method]
@@ -125,10 +131,11 @@ class MethodExplorer(Explorer):
         matrix.set_title(f"{method}, seed {run.seed}" + " (the only one recorded)" * (len(runs) == 1))
         images = f", with {run.stored_images[-1]:,} images" * bool(run.stored_images.any())
         kept = f"{run.memory[-1] / 1e6:.2f} M numbers kept{images}"
-        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}, {run.seconds / 60:.1f} minutes."
+        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}."
 
     def _points(self, method: str, cost: str) -> np.ndarray:
-        return np.array([(_COSTS[cost][1](run), run.acc) for run in self.runs[method]])
+        runs = on_one_processor(self.runs[method]) if cost == "time" else self.runs[method]
+        return np.array([(_COSTS[cost][1](run), run.acc) for run in runs])
 
 
 @exercise
