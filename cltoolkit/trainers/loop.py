@@ -39,7 +39,7 @@ def fit(method: "Method", task: TrainingTask, epochs: int | None = None) -> None
             method.show_progress(f"epoch {epoch}, loss {mean_loss:.3f}")
 
             if (settings.patience or settings.restore_best) and len(task.validation):
-                is_best = schedule.observe(method.validation_loss(task))
+                is_best = schedule.observe(method.watched_loss(task))
                 if is_best and settings.restore_best:
                     best_weights = copy.deepcopy(network.state_dict())
             if epoch in settings.milestones:

@@ -62,8 +62,8 @@ class Method:
         """After the backward pass. Edit the gradients before the optimiser steps, or the weights after."""
         optimizer.step()
 
-    def validation_loss(self, task: TrainingTask) -> float:
-        """What `patience` and `restore_best` watch, after each epoch."""
+    def watched_loss(self, task: TrainingTask) -> float:
+        """The validation loss that `patience` and `restore_best` watch, after each epoch."""
         return evaluate(self.network, task.validation, task.index, self.settings)[1]
 
     def after_task(self, task: TrainingTask) -> None:

@@ -167,7 +167,7 @@ def test_joint_training_watches_every_tasks_validation_loss():
     trainer = trained("joint", validation=0.25, restore_best=True)
     batches = [trainer.task(index).validation.take() for index in range(3)]
     losses = [F.cross_entropy(trainer.network(x, index), y).item() for index, (x, y) in enumerate(batches)]
-    assert trainer.method.validation_loss(trainer.task(0)) == pytest.approx(np.mean(losses))
+    assert trainer.method.watched_loss(trainer.task(0)) == pytest.approx(np.mean(losses))
 
 
 def test_a_method_that_keeps_no_images_says_so():

@@ -35,8 +35,8 @@ class Joint(Method):
             if batch := next(streams[turns[turn]], None):  # a last batch of one image has joined the one before
                 yield *batch, self._tasks[turns[turn]]
 
-    def validation_loss(self, task: TrainingTask) -> float:
-        return fmean(Method.validation_loss(self, each) for each in self._tasks if len(each.validation))
+    def watched_loss(self, task: TrainingTask) -> float:
+        return fmean(Method.watched_loss(self, each) for each in self._tasks if len(each.validation))
 
     def stored_scalars(self) -> int:
         return self.scalars
