@@ -23,7 +23,7 @@ def recorded(method: str, benchmark: str, scale: str | None = None, **settings: 
     raise LookupError(f"There is no such recorded run. To make it, use: {job.command}.{known}")
 
 
-def records_of(job: Job, folder: Path = RECORDS) -> list[Result]:
+def records_of(job: Job, folder: Path | None = None) -> list[Result]:
     """The recorded runs that differ from `job` in nothing but their seed, or in having measured more."""
     wanted = job.all_settings
     measured = set(wanted.pop("measure", ()))
@@ -51,7 +51,8 @@ def command_for(result: Result) -> str:
     return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
 
 
-def _shelf(job: Job, folder: Path = RECORDS) -> list[Result]:
+def _shelf(job: Job, folder: Path | None = None) -> list[Result]:
+    folder = folder or RECORDS
     return [_load(path) for path in sorted(folder.glob(f"{job.benchmark_name}_{job.scale}_{job.method_name}_*.json"))]
 
 

@@ -154,6 +154,7 @@ def with_dead_nodes(network, **settings):
     """AGS-CL after learning task 1, and before `after_task`, with the first node of every layer switched off."""
     trainer = prepare("ags-cl", network, revival=1.0, **settings)
     task = trainer.task(0)
+    torch.manual_seed(0)
     trainer.method.before_task(task)
     trainer.method.learn(task)
     with torch.no_grad():
@@ -211,6 +212,7 @@ def test_lwf_trains_the_old_heads_too():
 def test_ags_cl_at_full_strength_learns_in_its_free_nodes_alone():
     trainer, first = with_dead_nodes("mlp", strength=1e9, sparsity=0.0)
     trainer.method.after_task(first)
+    trainer.network.body.fc2.weight.data[0].abs_()  # so that the restarted node fires, and has a gradient
     images, second = first.train.take()[0], trainer.task(1)
     logits, weight = trainer.network(images, 0), trainer.network.body.fc2.weight.clone()
     trainer.method.before_task(second)

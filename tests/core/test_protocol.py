@@ -13,7 +13,6 @@ import cltoolkit as cl
 from cltoolkit.experiments.presets import OWN_DATA, PROTOCOLS
 from cltoolkit.models import build_network
 from cltoolkit.settings import Settings
-from cltoolkit.trainers import loop
 
 SGD_METHODS = ["gpm", "dualgpm", "api", "trgp", "gpm+sd", "trgp+sd"]
 CIFAR = {"lr": 0.01, "patience": 6, "lr_divisor": 2, "min_lr": 1e-5, "samples": 125}
@@ -141,7 +140,7 @@ class Watched(cl.Method):
 def with_validation_losses(monkeypatch, losses, **settings):
     """A run of one step an epoch, whose validation loss follows a script."""
     script = iter(losses)
-    monkeypatch.setattr(loop, "evaluate", lambda *arguments: (0.0, next(script)))
+    monkeypatch.setattr("cltoolkit.trainers.method.evaluate", lambda *arguments: (0.0, next(script)))
     return trained(Watched, benchmark=tiny_benchmark(train=8), validation=0.25, learn=1, **settings)
 
 

@@ -93,7 +93,7 @@ def folder(tmp_path_factory):
 def test_every_method_runs_on_a_folder(folder, method, size):
     result = cl.run(method, cl.data.from_folder(folder, tasks=2, size=size), epochs=1, device="cpu", checkpoint=False)
     assert np.isfinite(result.accuracy[np.tril_indices(2)]).all()
-    assert np.isfinite(result.series("loss")).all()
+    assert np.isfinite(result.series("loss")).tolist() == [True, method != "joint"]  # it trains only once
 
 
 @pytest.mark.parametrize("method", ["dualgpm", "api+sd", "er"])
