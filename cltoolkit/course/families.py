@@ -100,9 +100,9 @@ class MethodExplorer(Explorer):
         scores.plot(*points.T, ".", color=plots.FAINT, markersize=7)
         if cost == "memory":
             scores.set_xscale("symlog", linthresh=0.1, linscale=0.5)
-            scores.set(xticks=(0, 0.1, 1, 10, 100), xticklabels=("0", "0.1", "1", "10", "100"), xlim=(-0.03, 900))
+            scores.set(xticks=(0, 0.1, 1, 10, 100), xticklabels=("0", "0.1", "1", "10", "100"), xlim=(-0.03, 3000))
         else:
-            scores.set(xlim=span((measure(run) for runs in self.runs.values() for run in runs), 0.06, 0.24))
+            scores.set(xlim=span((measure(run) for runs in self.runs.values() for run in runs), 0.06, 0.33))
         scores.set(xlabel=label, ylabel="ACC (%)", ylim=span(points[:, 1]), title="Faint dots: all the other methods")
         figure.colorbar(draw_matrix(matrix, np.full((20, 20), np.nan)), label="test accuracy (%)", shrink=0.75)
         matrix.set_title(" ")
@@ -113,6 +113,7 @@ class MethodExplorer(Explorer):
         names = list(dict.fromkeys((*FAMILIES[family], method)))
         centres = {name: self._points(name, cost).mean(0) for name in names}
         gap, height = 0.05 * np.ptp(scores.get_ylim()), np.inf
+        column = (scores.transAxes + scores.transData.inverted()).transform((0.8, 0))[0]  # where the names stand
         for name in sorted(names, key=lambda name: -centres[name][1]):
             (x, y), points, style = centres[name], self._points(name, cost), plots.method_style(name)
             (left, low), (right, high) = points.min(0), points.max(0)
@@ -121,8 +122,9 @@ class MethodExplorer(Explorer):
             scores.plot(x, y, **style, markersize=8, markerfacecolor=face, markeredgewidth=1.6)
             height = min(y, height - gap)  # so that no two names overlap
             weight = "bold" if name == method else "normal"
-            place = {"textcoords": "offset points", "va": "center", "color": plots.INK, "weight": weight}
-            scores.annotate(name, (x, height), (9, 0), **place)
+            scores.plot([x, column], [y, height], color=plots.FAINT, linewidth=0.7, zorder=1)
+            scores.plot(column, height, **style, markersize=5, markerfacecolor=face)
+            scores.text(column, height, f"  {name}", va="center", color=plots.INK, weight=weight)
 
         runs = self.runs[method]
         run = runs[min(seed, len(runs) - 1)]
