@@ -22,7 +22,7 @@ GPM_ZETAS = (1e-2, 0.1)
 SD_DIALS: dict[str, tuple[float, ...]] = {
     "epsilon": (0.8, 0.94, 0.99),
     "zeta": (1e-6, 5e-5, 1e-2, 0.1),
-}  # with the paper's
+}  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 SLOW = ("gem", "fs-dgpm")  # recorded with one seed
 

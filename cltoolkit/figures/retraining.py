@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import Job, SweepReport, sweep
 from cltoolkit.experiments.records import records_of
 from cltoolkit.figures.exhibit import Exhibit
@@ -43,7 +44,7 @@ def retrain(
 ) -> SweepReport:
     """Make the missing runs in `source.folder`. `options` are those of `cl.sweep`. Repeat the call to resume it."""
     report, folders, seconds = SweepReport(), missing_jobs(exhibits, source, benchmarks), 0.0
-    unusable: dict[str, str] = {}
+    unusable: set[str] = set()
     for jobs in folders.values():
         for job in list(jobs):
             try:
@@ -51,7 +52,7 @@ def retrain(
                     seconds += estimate_seconds(job, device)
                     continue
             except OSError as error:  # its data set cannot be had; the other figures can still be made
-                unusable[job.benchmark_name] = str(error)
+                unusable.add(job.benchmark_name)
                 report.failures.append((job, f"{error} No run on {job.benchmark_name} was made."))
             jobs.remove(job)
     count = sum(map(len, folders.values()))
@@ -79,7 +80,7 @@ def _pace(benchmark: str, scale: str, network: str, device: str) -> tuple[list[i
     trainer = Job("finetune", benchmark, scale, settings={"network": network}).prepare(device)
     method, task, paces = trainer.method, trainer.task(0), []
     optimizer = make_optimizer(method.trainable(task), trainer.settings)
-    with torch.random.fork_rng([]), torch.enable_grad():
+    with own_random_stream(trainer.device), torch.enable_grad():
         for images, labels in islice(task.batches(), _TRIAL_STEPS):
             start = time.perf_counter()
             method.loss(images, labels, task).backward()
