@@ -39,7 +39,7 @@ PROTOCOLS: dict[str, dict[str, Values]] = {
     "split-cifar100-10": {"laptop": _LAPTOP_ALEXNET, "paper": _PAPER_ALEXNET},
     "cifar100-sup": {
         "laptop": _LAPTOP
-        | {"network": "lenet", "widths": (10, 20, 256, 160), "lr": 0.02, "epsilon": 0.98}
+        | {"network": "plain-lenet", "widths": (10, 20, 256, 160), "lr": 0.02, "epsilon": 0.98}
         | {"layer_samples": (24, 100, 250, 250)},
         "paper": _PAPER_CIFAR
         | {"network": "lenet", "epochs": 50, "epsilon": 0.98, "layer_samples": (24, 100, 125, 125)},

@@ -4,6 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -88,11 +89,15 @@ def _alexnet(stack: _Stack) -> Network:
     return stack.network()
 
 
-def _lenet(stack: _Stack) -> Network:
+def _lenet(stack: _Stack, response_norm: bool = True) -> Network:
+    """The response norm is most of a step on a CPU, and with α near 10⁻⁴ it is close to the identity."""
     widths = stack.setting("widths", (20, 50, 800, 500))
     for number, width in enumerate(widths[:2], 1):
-        stack.add(number, conv=SharedConv2d(stack.width, width, 5, padding=2), relu=nn.ReLU())
-        stack.add(number, lrn=ResponseNorm(width, 4, alpha=0.001 / 9), pool=nn.MaxPool2d(3, 2, padding=1))
+        conv, pool = SharedConv2d(stack.width, width, 5, padding=2), nn.MaxPool2d(3, 2, padding=1)
+        if response_norm:
+            stack.add(number, conv=conv, relu=nn.ReLU(), lrn=ResponseNorm(width, 4, alpha=0.001 / 9), pool=pool)
+        else:
+            stack.add(number, conv=conv, pool=pool, relu=nn.ReLU())  # ReLU commutes with pooling, and is cheaper after
     stack.add(flatten=nn.Flatten())
     for number, width in enumerate(widths[2:], 1):
         stack.add(number, fc=SharedLinear(stack.width, width))
@@ -162,6 +167,7 @@ NETWORKS: dict[str, Callable[[_Stack], Network]] = {
     "convnet": _convnet,
     "alexnet": _alexnet,
     "lenet": _lenet,
+    "plain-lenet": partial(_lenet, response_norm=False),
     "resnet18": _resnet18,
     "preact-resnet18": _preactivation_resnet18,
 }
