@@ -3,13 +3,16 @@ DEVICE ?= auto
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: lab test lint notebooks
+.PHONY: lab test browser lint notebooks
 
 lab: $(INSTALLED)  ## open the course in JupyterLab
 	$(BIN)/jupyter lab notebooks/00_forgetting.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
 
-test: $(INSTALLED)  ## run all tests, on two processes of one thread each
+test: $(INSTALLED)  ## run the tests, on two processes of one thread each
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+browser: $(INSTALLED)  ## work every explorer in a real JupyterLab, and leave screenshots in build/screenshots
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m browser tests/course/test_in_jupyterlab.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -30,7 +30,10 @@ def copy_course(folder: Path) -> Copied:
         folder / path.name: path.read_bytes().replace(b"](../docs/", b"](docs/")
         for path in sorted(course_folder("notebooks").glob("*.ipynb"))
     }
-    files |= {folder / "docs" / path.name: path.read_bytes() for path in sorted(course_folder("docs").glob("*.md"))}
+    files |= {
+        folder / "docs" / path.name: path.read_bytes().replace(b"](../notebooks/", b"](../")
+        for path in sorted(course_folder("docs").glob("*.md"))
+    }
     copied = Copied([], [])
     for target, content in files.items():
         if not (target.exists() or target.is_symlink()):

@@ -23,18 +23,14 @@ class FigurePicker(Explorer):
     def __init__(self, lesson: Lesson) -> None:
         self.lesson, self._folder = lesson, TemporaryDirectory()
         self.own = figures.Source("quick", folder=Path(self._folder.name), epochs=lesson.size(None, 1))
-        self._pictures: dict[tuple[str, bool], np.ndarray] = {}
         pictures = [each for each in figures.EXHIBITS.values() if each.is_figure]
+        pictures = lesson.size(pictures, [figures.EXHIBITS[name] for name in ("api_fig03", "api_fig10")])
+        self._pictures = {each.name: _rendered(each.name) for each in pictures}  # now, so that the menu answers at once
         names = {f"{each.label}: {each.title}": each.name for each in pictures}
         super().__init__(name=choice("figure", names, start="api_fig10"))
 
     def pixels(self) -> np.ndarray:
-        name = self.values["name"]
-        if (key := (name, name in self.trained)) not in self._pictures:
-            picture = figures.make(name, self.own if key[1] else None)
-            assert isinstance(picture, plots.Picture)
-            self._pictures[key] = picture.render()
-        return self._pictures[key]
+        return self._pictures[self.values["name"]]
 
     def train(self, progress: Progress, name: str) -> str:
         wanted = missing_jobs([figures.EXHIBITS[name]], self.own)
@@ -46,7 +42,14 @@ class FigurePicker(Explorer):
 
             arguments: dict[str, Any] = {"device": self.lesson.device, "progress": advance, **job.settings}
             run(job.method, job.benchmark, job.scale, job.seed, **arguments).save(folder / f"{job.name}.json")
+        self._pictures[name] = _rendered(name, self.own)
         return name
+
+
+def _rendered(name: str, source: figures.Source | None = None) -> np.ndarray:
+    picture = figures.make(name, source)
+    assert isinstance(picture, plots.Picture)
+    return picture.render()
 
 
 @exercise

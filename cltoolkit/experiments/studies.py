@@ -62,6 +62,21 @@ def equal_growth(benchmark: str) -> list[Job]:
     return grid("api-equal", benchmark, vary={"C": (1, 2, 3)})
 
 
+def api_on_gpm(benchmark: str) -> list[Job]:
+    """API with GPM's memory in place of DualGPM's (API Table 3)."""
+    return grid("api-gpm", benchmark, seeds=SEEDS)
+
+
+def api_rivals(benchmark: str) -> list[Job]:
+    """API and the projection methods that its paper compares it with (API Tables 1 and 2, and Fig. 7)."""
+    return grid(["gpm", "dualgpm", "api", "trgp"], benchmark, seeds=SEEDS)
+
+
+def sd_pairs(benchmark: str) -> list[Job]:
+    """The three methods that SD's paper builds on, each with and without it (SD Table 1 and Fig. 6)."""
+    return [job for job in with_and_without_sd(benchmark) if not job.method_name.startswith("api")]
+
+
 def with_and_without_sd(benchmark: str) -> list[Job]:
     """Four methods, each with and without Space Decoupling (SD Table 1 and Fig. 6)."""
     return grid([base + suffix for base in BASES for suffix in ("", "+sd")], benchmark, seeds=SEEDS)
@@ -89,6 +104,11 @@ def sd_ablations(benchmark: str) -> list[Job]:
     """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
     halves = _first_ten("gpm+sd", benchmark, {"approximate": (True, False), "soften": (True, False)})
     return halves + _first_ten("gpm+sd", benchmark, {"control": ("same-dimension", "by-energy")})
+
+
+def trgp_ablations(benchmark: str) -> list[Job]:
+    """TRGP+SD with each half switched off (SD Table 2)."""
+    return [job for half in ("soften", "approximate") for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
 
 
 def baselines(benchmark: str) -> list[Job]:
@@ -127,8 +147,8 @@ def thresholds(benchmark: str) -> list[Job]:
 STUDIES: dict[str, Callable[[str], list[Job]]] = {
     declared.__name__.replace("_", "-"): declared
     for declared in (
-        *(plasticity, epsilon, retention, growth, equal_growth),
-        *(with_and_without_sd, interference, sd_dials, gpm_dials, sd_ablations),
+        *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
+        *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
         baselines,
         *(angles, rates, thresholds, baseline_settings),
     )

@@ -182,7 +182,7 @@ def training_seconds(run: Result) -> float:
 def time_taken(found: Found) -> Picture:
     figure, rows = plots.new_figure(3, 2, size=(9, 5.4))
     shown = (
-        ("Training", "seconds, all tasks", training_seconds),
+        ("Training", "seconds", training_seconds),
         ("Testing", "ms a task, at the end", lambda run: 1e3 * run.series("seconds_test")[-1] / len(run.tasks)),
     )
     for row, (title, unit, measure) in zip(rows, shown, strict=True):

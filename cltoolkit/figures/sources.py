@@ -34,6 +34,7 @@ _STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {  # at quick scale
 }
 _USUAL_SEEDS = {"quick": (0,), "laptop": (0, 1, 2), "paper": (0, 1, 2, 3, 4)}
 TIMED = "timed"  # the subfolder for runs that had the machine to themselves
+_TIMED_TASKS = 4  # below `paper` scale, so that the machine need not stand idle for hours
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Source:
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
         settings = {**settings, **need.settings, "epochs": self.epochs}
+        if need.timed and self.scale != "paper":
+            settings["tasks"] = _TIMED_TASKS
         seeds = self.seeds[:1] if need.one_seed or need.timed else self.seeds
         return [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from cltoolkit.experiments import METHODS
 from cltoolkit.experiments.studies import SLOW
 from cltoolkit.figures.api_figures import training_seconds
-from cltoolkit.figures.exhibit import Exhibit, Found, Needs
+from cltoolkit.figures.exhibit import Exhibit, Found, Needs, exhibit
 from cltoolkit.figures.published import Published, published_table
 from cltoolkit.figures.sd_figures import variant
-from cltoolkit.figures.sources import TITLES, Need
-from cltoolkit.figures.table import Table, spread
+from cltoolkit.figures.sources import TITLES, Need, Runs
+from cltoolkit.figures.table import Table, number, spread
 from cltoolkit.results import Result
 
 
@@ -27,17 +27,20 @@ _COLUMNS = {
     "memory": _Column("Final memory (M)", lambda run: run.memory[-1] / 1e6, 2),
     "mean_memory": _Column("Mean memory (M)", lambda run: run.memory.mean() / 1e6, 2),
     "added": _Column("Added parameters (M)", lambda run: run.series("added_parameters")[-1] / 1e6, 2),
-    "hours": _Column("Training (hours)", lambda run: training_seconds(run) / 3600, 3),
 }
 
 
 def _plain_need(row: Published, scale: str) -> Need:
     one_seed = scale != "paper" and (row.method in SLOW or bool(row.settings))
-    return Need(row.method, row.benchmark, row.settings, one_seed, timed=bool(row.printed["hours"]))
+    return Need(row.method, row.benchmark, row.settings, one_seed)
 
 
 def _ablation_need(row: Published, scale: str) -> Need:
     return variant(scale, row.method, row.benchmark, **row.settings)
+
+
+def _extent(runs: Runs | None) -> str:
+    return f"{len(runs)} × {len(runs[0].tasks)}" if runs else ""
 
 
 def _table(
@@ -55,16 +58,43 @@ def _table(
         lines = []
         for row in rows:
             runs = found.get((row.benchmark, row.label))
-            ours, made = ["published only" if runs is None else "not run"] * len(measures), ""
+            ours = ["published only" if runs is None else "not run"] * len(measures)
             if runs:
                 columns = [_COLUMNS[name] for name in measures]
                 ours = [spread([column.measure(run) for run in runs], column.digits) for column in columns]
-                made = f"{len(runs)} × {len(runs[0].tasks)}"
             theirs = [row.printed[name].replace("±", " ± ").replace("-", "−") for name in measures]
-            lines.append([places.get(row.benchmark, TITLES[row.benchmark]), row.label, made, *ours, *theirs])
+            lines.append([places.get(row.benchmark, TITLES[row.benchmark]), row.label, _extent(runs), *ours, *theirs])
         return Table(["Benchmark", "Method", "Seeds × tasks", *header], lines, ["Our ± is the standard deviation."])
 
     return Exhibit(f"{paper}_table{number}", title, look_for, needs, build)
+
+
+_TIMINGS = {(row.benchmark, row.method): row for row in published_table("sd", 3)}
+
+
+@exhibit(
+    "sd_table3",
+    "Training time, on an idle machine",
+    "SD should add about a tenth to the time of the method that it builds on.",
+    {(benchmark, method): Need(method, benchmark, timed=True) for benchmark, method in _TIMINGS},
+)
+def training_time(found: Found) -> Table:
+    """Machines and scales differ, so each time is also given over that of the same method without SD."""
+    seconds = {key: training_seconds(runs[0]) for key, runs in found.items() if runs}
+    hours = {key: row.value("hours") for key, row in _TIMINGS.items()}
+
+    def cells(times: dict[tuple[str, str], float], key: tuple[str, str], digits: int) -> list[str]:
+        base = key[0], key[1].removesuffix("+sd")
+        ratio = number(times[key] / times[base], 2) if key != base and {key, base} <= times.keys() else ""
+        return [number(times[key], digits) if key in times else "not run", ratio]
+
+    rows = [
+        [runs.place, key[1], _extent(runs), *cells(seconds, key, 1), *cells(hours, key, 2)]
+        for key, runs in found.items()
+    ]
+    header = ["Seconds, ours", "With SD ÷ without, ours", "Hours, published", "With SD ÷ without, published"]
+    machines = sorted({runs[0].provenance["hardware"] for runs in found.values() if runs})
+    return Table(["Benchmark", "Method", "Seeds × tasks", *header], rows, [f"Timed on {each}." for each in machines])
 
 
 API_TABLES = (
@@ -90,5 +120,5 @@ SD_TABLES = (
         "The cuts alone (soften=false) and the leaks alone (approximate=false) should each help, and both most.",
         _ablation_need,
     ),
-    _table("sd", 3, "Training time, on an idle machine", "SD should add about a tenth. Compare ratios, not hours."),
+    training_time,
 )

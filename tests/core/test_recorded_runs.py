@@ -8,15 +8,20 @@ import numpy as np
 import pytest
 
 import cltoolkit as cl
-from cltoolkit import cli
+from cltoolkit import cli, figures
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.studies import STUDIES
+from cltoolkit.figures.sources import TIMED
 
 ROOT = Path(__file__).resolve().parents[2]
 CIFAR, BUNDLED = "split-cifar100", "rotated-fashion"
-SHIPPED = [(name, CIFAR) for name in STUDIES] + [
-    (name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials", "baseline-settings")
+TEN_TASKS, SUPER = "split-cifar100-10", "cifar100-sup"
+SHIPPED = [
+    *((name, CIFAR) for name in STUDIES),
+    *((name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials", "baseline-settings")),
+    ("sd-pairs", TEN_TASKS),
+    ("api-rivals", SUPER),
 ]
 
 
@@ -28,15 +33,24 @@ def mean(method, score):
 
 def test_the_records_are_the_studies_and_nothing_else():
     declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
-    assert {path.name for path in RECORDS.iterdir()} == declared
-    assert sum(path.stat().st_size for path in RECORDS.iterdir()) < 10e6
+    assert {path.name for path in RECORDS.iterdir()} == declared | {TIMED}
+    assert sum(path.stat().st_size for path in RECORDS.rglob("*.json")) < 10e6
+
+
+def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine():
+    needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values() if need.timed]
+    jobs = [job for need in needs if need.benchmark in (CIFAR, TEN_TASKS, SUPER) for job in figures.Source().jobs(need)]
+    assert {path.name for path in (RECORDS / TIMED).iterdir()} == {f"{job.name}.json" for job in jobs}
+    runs = [cl.load_result(path) for path in (RECORDS / TIMED).iterdir()]
+    ((_, commit),) = {(run.provenance["hardware"], run.provenance["commit"]) for run in runs}
+    assert "+changes" not in commit
 
 
 @pytest.mark.parametrize(("name", "benchmark"), SHIPPED)
 def test_each_run_of_a_study_is_whole_and_from_a_clean_commit(name, benchmark):
     for job, run in zip(STUDIES[name](benchmark), cl.study(name, benchmark), strict=True):
         assert (run.origin, run.method, run.seed) == ("recorded", job.method, job.seed)
-        assert len(run.tasks) == (job.settings.get("tasks") or 20)
+        assert len(run.tasks) == (job.settings.get("tasks") or (10 if benchmark == TEN_TASKS else 20))
         assert run.provenance["commit"] and "+changes" not in run.provenance["commit"]
 
 

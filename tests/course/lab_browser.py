@@ -26,7 +26,18 @@ CHROMIUM_FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-CELLS = "jupyterapp.shell.currentWidget.content.widgets.filter(cell => cell.model.type == 'code')"
+NOTEBOOK = "jupyterapp.shell.currentWidget.content"
+CELLS = f"{NOTEBOOK}.widgets.filter(cell => cell.model.type == 'code')"
+CONTROLS = ".widget-slider, .widget-dropdown"
+# The kernel reports "idle" for each message once its callbacks have returned.
+_TRACK_MESSAGES = """() => {
+    window.unanswered = new Set();
+    jupyterapp.shell.currentWidget.sessionContext.session.kernel.anyMessage.connect((_, {msg, direction}) => {
+        if (direction == 'send' && msg.header.msg_type == 'comm_msg') unanswered.add(msg.header.msg_id);
+        if (msg.content.execution_state == 'idle') unanswered.delete(msg.parent_header.msg_id);
+    });
+}"""
+_SETTLE = "() => new Promise(done => setTimeout(() => requestAnimationFrame(done), 80))"
 
 
 def find_chromium():
@@ -72,26 +83,61 @@ class Lab:
         )
 
     @contextmanager
-    def redrawing(self, explorer):
-        """Wait, after the block, until the explorer has been sent a new picture."""
-        image = explorer.locator("img")
-        before = image.get_attribute("src")
+    def answered(self):
+        """Wait, after the block, until the kernel has dealt with all that the widgets sent, and the page shows it."""
         yield
-        expect(image).not_to_have_attribute("src", before, timeout=60_000)
+        self.page.evaluate(_SETTLE)
+        self.page.wait_for_function("window.unanswered.size == 0", polling=50)
+        self.page.evaluate(_SETTLE)
+
+    def control(self, explorer, label):
+        return explorer.locator(CONTROLS, has=self.page.get_by_text(label, exact=True))
 
     def drag(self, explorer, label, fraction):
         """Drag the slider with this label to a fraction of its length, with the mouse."""
-        slider = explorer.locator(".widget-slider", has=self.page.get_by_text(label, exact=True))
-        slider.locator(".noUi-handle").hover()
-        track = slider.locator(".noUi-base").bounding_box()
-        with self.redrawing(explorer):
+        slider = self.control(explorer, label)
+        slider.locator(".noUi-handle, .ui-slider-handle").hover()  # in ipywidgets 8, and in 7
+        track = slider.locator(".noUi-base, .ui-slider").bounding_box()
+        with self.answered():
             self.page.mouse.down()
-            self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=4)
+            self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=2)
             self.page.mouse.up()
 
+    def move_to_end(self, explorer, label, end):
+        """Put a slider or a menu at its first value (0) or its last (1)."""
+        menu = self.control(explorer, label).locator("select")
+        if not menu.count():
+            return self.drag(explorer, label, end)
+        with self.answered():
+            menu.select_option(index=end * (menu.locator("option").count() - 1))
+
     def press(self, explorer, label):
-        with self.redrawing(explorer):
-            explorer.get_by_role("button", name=label).click()
+        with self.answered():
+            explorer.get_by_role("button", name=label, exact=True).click()
+
+    def start_cell(self, source):
+        """Add a cell at the end, and run it. Returns once it has printed something."""
+        self.page.evaluate(
+            """source => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                notebook.model.sharedModel.addCell({cell_type: 'code', source});
+            }""",
+            source,
+        )
+        self.page.evaluate(f"{NOTEBOOK}.activeCellIndex = {NOTEBOOK}.widgets.length - 1")
+        self.command("notebook:run-cell")
+        self.page.wait_for_function(f"{CELLS}.at(-1).model.outputs.length > 0", polling=100)
+
+    def is_running(self):
+        return self.page.evaluate(f"{CELLS}.at(-1).model.executionCount === null")
+
+    def wait_for_cell(self):
+        self.page.wait_for_function(f"{CELLS}.at(-1).model.executionCount !== null", polling=250)
+
+    def darken(self):
+        self.page.evaluate("() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }")
+        self.page.wait_for_selector('body[data-jp-theme-light="false"]')
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def screenshot(self, explorer, path):
         explorer.evaluate("element => element.scrollIntoView({block: 'center'})")
@@ -125,6 +171,7 @@ def open_notebook(path, dark=False, shortened=False, size=(1280, 900), sharpness
         kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
         page.wait_for_function(f"{kernel}?.connectionStatus == 'connected'", polling=250)
         page.evaluate(f"async () => {{ await {kernel}.info; await jupyterapp.restored }}")
+        page.evaluate(_TRACK_MESSAGES)
         yield Lab(page)
         browser.close()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,17 @@ def test_lab_adds_what_is_missing_and_never_replaces_a_file(tmp_path, capsys):
     assert (folder / NOTEBOOKS[0]).read_text() == "my work" and (folder / NOTEBOOKS[1]).exists()
     said = capsys.readouterr().out.splitlines()
     assert len(said) == 2 and said[0].startswith("1 new file") and said[1].startswith(f"Kept your {NOTEBOOKS[0]}")
+
+
+def test_the_copys_links_between_notebooks_and_docs_lead_somewhere(tmp_path):
+    lab.copy_course(tmp_path)
+    links = [
+        page.parent / link
+        for page in tmp_path.rglob("*.*")
+        for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))[#)]", page.read_text(encoding="utf-8"))
+        if not link.startswith("../figures/")  # `cltoolkit figures` makes those
+    ]
+    assert links and not [link for link in links if not link.exists()]
 
 
 def test_lab_starts_jupyterlab_in_the_folder_with_the_remaining_options(tmp_path, monkeypatch):
