@@ -130,7 +130,8 @@ class Result:
             raise ValueError(f"{name!r} is not a table of numbers. Read it task by task from result.tasks.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), (json.dumps(self.to_dict(), separators=(",", ":")) + "\n").encode())
+        content = json.dumps(self.to_dict(), separators=(",", ":")) + "\n"
+        write_atomically(Path(path).expanduser(), content.encode())
 
     def to_dict(self) -> dict[str, Any]:
         return {**header("result", FORMAT_VERSION), **{name: getattr(self, name) for name in _FIELDS}}
@@ -168,7 +169,7 @@ class Result:
 def load_result(path: str | os.PathLike[str]) -> Result:
     """Open a file written by `Result.save`."""
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(Path(path).expanduser().read_bytes())
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{path} is not a cltoolkit result, or is damaged: it is not JSON ({error}).") from None
     return Result.from_dict(content, path)

@@ -13,7 +13,7 @@ from cltoolkit.course import Lesson, choice, exercise, expect, expect_same_space
 from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
 from cltoolkit.course.explorer import Progress
 from cltoolkit.experiments import Job, study
-from cltoolkit.experiments.studies import SD_DIALS
+from cltoolkit.experiments.studies import SD_DIALS, SD_TASKS
 from cltoolkit.plots.scheme import SPACES
 from cltoolkit.results import Result
 from cltoolkit.subspace import eigen, energy_cut
@@ -44,7 +44,7 @@ def paradigm_diagram() -> plots.Picture:
         project.bar(places, np.ones(12), color=plots.FREE)
         project.bar(places, kept * strength, color=colours)
         collect.set_ylabel(f"{name}\n\nenergy")
-        project.set_ylabel("of a gradient")
+        project.set_ylabel("share of a gradient")
     for axes in panels.flat:
         axes.set(xticks=[], yticks=[])
     for axes, title in zip(panels[0], ("1. Collect the inputs", "2. Cut, by ε", "3. Block, all but ζ"), strict=True):
@@ -80,7 +80,7 @@ class DialExplorer(TwoBenchmarks):
             axes.plot(*_points(plain), "s--", color=plots.MUTED, label="plain GPM, over its ε")
             axes.set(xlabel="BWT (further right: less forgotten)", title=" ")
         for run in plain:
-            _label(panels[0], run, "epsilon", plots.MUTED, (9, 9))
+            _label(panels[0], run, "epsilon", plots.MUTED, (12, 3))
         for letter, colour in SPACES.values():
             panels[0].plot([], [], "o-", color=colour, label=f"SD, moving a dial of {letter}")
         panels[0].plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
@@ -105,7 +105,7 @@ class DialExplorer(TwoBenchmarks):
 
     def train(self, progress: Progress, space: str, epsilon: float, zeta: float, **_: Any) -> Result:
         both = {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta}
-        return self.lesson.run("gpm+sd", tasks=self.lesson.size(10, 3), progress=progress, **both)
+        return self.lesson.run("gpm+sd", tasks=self.lesson.size(SD_TASKS, 3), progress=progress, **both)
 
     def _along(self, moved: str, benchmark: str) -> list[Result]:
         """The runs in which no other dial has left its preset."""

@@ -1,6 +1,7 @@
 """Notebook 09: the families of continual-learning methods, side by side."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,24 +18,28 @@ from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result
 
 FAMILIES = {
-    "the two ends": ("finetune", "joint"),
+    "references": ("finetune", "joint"),
     "penalties and distillation": ("ewc", "mas", "afec", "ags-cl", "lwf"),
     "replay": ("er", "gem", "a-gem"),
     "soft projection": ("owm", "rgo", "fs-dgpm", "connector"),
-    "GPM and its kin": ("gpm", "dualgpm", "adam-nscl", "gpm+sd"),
+    "hard projection": ("gpm", "dualgpm", "adam-nscl", "gpm+sd"),
     "private parameters": ("api", "trgp", "trgp+sd"),
 }
 _COSTS: dict[str, tuple[str, Callable[[Result], float]]] = {
     "BWT": ("BWT (further right: less forgotten)", lambda run: run.bwt),
-    "memory": ("numbers kept, in millions", lambda run: run.memory[-1] / 1e6),
+    "memory": ("numbers kept at the end, in millions", lambda run: run.memory[-1] / 1e6),
     "time": ("minutes on one busy core", lambda run: run.seconds / 60),
 }
 
 
 def on_one_processor(runs: list[Result]) -> list[Result]:
     """The records come from two processors, and only times from the same one can be compared."""
-    hardware = recorded("joint", CIFAR)[0].provenance["hardware"]
-    return [run for run in runs if run.provenance["hardware"] == hardware]
+    return [run for run in runs if run.provenance["hardware"] == _usual_processor()]
+
+
+@cache
+def _usual_processor() -> str:
+    return str(recorded("joint", CIFAR)[0].provenance["hardware"])
 
 
 @plots.drawing()
@@ -62,6 +67,7 @@ def family_diagram() -> plots.Picture:
         axes.plot(*points.T, color=plots.INK, marker="o", markevery=[0], markerfacecolor="white")
         axes.plot(*points[-1], **plots.method_style(method) | {"markersize": 9})
         axes.set(title=title, xlim=(-1.6, 4.4), ylim=(-0.8, 2.9), aspect="equal", xticks=[], yticks=[])
+    panels[1, 0].set(xlabel="weight 1", ylabel="weight 2")
     panels[0, 0].text(-1.5, -0.72, "low loss on the old task", color=plots.PROTECTED)
     panels[0, 0].text(-1.5, 2.3, "low loss on the new task", color=plots.FREE)
     figure.note("a sketch: gradient descent on two weights, from the old task's solution (○)")
@@ -123,7 +129,6 @@ class MethodExplorer(Explorer):
             height = min(y, height - gap)  # so that no two names overlap
             weight = "bold" if name == method else "normal"
             scores.plot([x, column], [y, height], color=plots.FAINT, linewidth=0.7, zorder=1)
-            scores.plot(column, height, **style, markersize=5, markerfacecolor=face)
             scores.text(column, height, f"  {name}", va="center", color=plots.INK, weight=weight)
 
         runs = self.runs[method]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from matplotlib.patches import Patch
 from torch import Tensor
 
@@ -22,7 +21,9 @@ from cltoolkit.course import (
     slider,
 )
 from cltoolkit.course.explorer import Progress
+from cltoolkit.diagnostics import batch_gradients
 from cltoolkit.memories import InputSummary
+from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
 
@@ -65,10 +66,7 @@ class EpsilonExplorer(Explorer):
     def frame(self, figure: plots.Picture) -> Any:
         layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
         axes = figure.subplot_mosaic(layout, width_ratios=(0.95, 1.2, 0.9))
-        axes["spectrum"].set(title="Task 1's energy, and the cut", xlabel="direction", ylabel="share of the energy")
-        axes["spectrum"].set(yscale="log", xlim=(0, len(self.energies)), ylim=(1e-6, 1), yticks=(1e-6, 1e-4, 1e-2, 1))
-        key = [Patch(color=plots.PROTECTED, label="protected"), Patch(color=plots.FREE, alpha=0.55, label="free")]
-        axes["spectrum"].legend(handles=key, loc="upper right", borderaxespad=0)
+        frame_spectrum(axes["spectrum"], "Task 1's energy, and the cut", len(self.energies))
 
         ticks = (0.5, 0.9, 0.99, 0.999)
         axes["runs"].set(title="Whole runs", xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
@@ -93,9 +91,7 @@ class EpsilonExplorer(Explorer):
     def draw(self, axes: Any, epsilon: float, task: int) -> str:
         count, dim = subspace.energy_cut(self.energies, epsilon), len(self.directions)
         shares = (self.energies / self.energies.sum()).numpy()
-        axes["spectrum"].stairs(shares[:count], range(count + 1), fill=True, color=plots.PROTECTED)
-        axes["spectrum"].stairs(shares[count:], range(count, len(shares) + 1), fill=True, color=plots.FREE, alpha=0.55)
-        axes["spectrum"].axvline(count, ymax=0.68, color=plots.INK, linewidth=1, linestyle="--")
+        draw_cut(axes["spectrum"], shares, count)
 
         places = np.arange(SHEET**2).reshape(SHEET, SHEET)
         free = np.kron(places >= count, np.ones(np.add(self.shape[-2:], 1), dtype=bool))[:-1, :-1, None]
@@ -135,8 +131,7 @@ def _first_layer_gradient(trainer: Trainer, index: int) -> Tensor:
     network = trainer.network
     images, labels = trainer.task(index).train.take(slice(trainer.settings.batch_size))
     with network.undisturbed(training=False):
-        loss = F.cross_entropy(network(images, index), labels)
-        gradient = subspace.widen(torch.autograd.grad(loss, next(iter(network.layers.values())).weight)[0].flatten(1))
+        gradient = subspace.widen(next(iter(batch_gradients(network, images, labels, index).values())))
     return gradient[gradient.norm(dim=1).argsort(descending=True)]
 
 

@@ -14,6 +14,7 @@ from cltoolkit import plots, subspace
 from cltoolkit.course import Lesson, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
 from cltoolkit.course.explorer import Progress
+from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import recorded, study
 from cltoolkit.methods import added_channels
 from cltoolkit.models import build_network
@@ -111,7 +112,7 @@ class ShortfallExplorer(TwoBenchmarks):
 
 
 def _weight_shapes(run: Result) -> list[torch.Size]:
-    with torch.random.fork_rng(devices=[]):
+    with own_random_stream(torch.device("cpu")):
         network = build_network(with_settings(Settings(), run.settings), IMAGE_SHAPES[run.benchmark], [1])
     return [layer.weight.shape for layer in network.layers.values()]
 

@@ -13,16 +13,11 @@ from cltoolkit import diagnostics, plots
 from cltoolkit.course import Explorer, choice, exercise, expect, random_basis, slider
 from cltoolkit.course.comparison import CIFAR, TwoBenchmarks, span
 from cltoolkit.experiments import study
+from cltoolkit.figures.needs import omega
 from cltoolkit.methods import Projection
 from cltoolkit.plots.scheme import SPACES
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
-
-
-def omega(run: Result, space: str, kind: str = "omega") -> np.ndarray:
-    """(tasks, layers) Ω of the real gradients, or with kind="noise" of random ones. NaN where the space was empty."""
-    values = run.series(f"{kind}_{space}")
-    return np.where(values > 0, values, np.nan)
 
 
 class InterferenceExplorer(TwoBenchmarks):

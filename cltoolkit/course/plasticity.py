@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 from torch import Tensor
 
 from cltoolkit import plots, subspace
@@ -14,12 +13,14 @@ from cltoolkit.course import Lesson, exercise, expect, random_basis, slider
 from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
 from cltoolkit.course.explorer import Progress
 from cltoolkit.experiments import study
+from cltoolkit.plots.accuracy import MEASURES
+from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
 from cltoolkit.results import Result
 
 # What AGRR is set against in API Fig. 3 and 11: an axis label, and the value for each task.
 OUTCOMES: dict[str, Callable[[Result], np.ndarray]] = {
-    "mean length of the projected gradient": lambda run: run.series("gradient_norm"),
-    "accuracy when just learned (%)": lambda run: run.accuracy.diagonal(),
+    "mean length of the projected gradient": MEASURES["gradient"][1],
+    "accuracy when just learned (%)": MEASURES["newest"][1],
 }
 
 
@@ -48,11 +49,7 @@ class RetentionExplorer(TwoBenchmarks):
     def frame(self, figure: plots.Picture, benchmark: str, task: int) -> Any:
         (spectrum, kept), scatters = figure.subplots(2, 2)
         runs, layers = self.runs[benchmark], self.runs[benchmark][0].layers
-        title = f"1. The cut, in layer {layers[1]} after task 1"
-        spectrum.set(title=title, xlabel="direction", ylabel="share of the energy", yscale="log", ylim=(1e-6, 1))
-        spectrum.set(xlim=(0, len(self._shares(benchmark))), yticks=(1e-6, 1e-4, 1e-2, 1))
-        key = [Patch(color=plots.PROTECTED, label="protected"), Patch(color=plots.FREE, alpha=0.55, label="free")]
-        spectrum.legend(handles=key, loc="upper right", borderaxespad=0)
+        frame_spectrum(spectrum, f"1. The cut, in layer {layers[1]} after task 1", len(self._shares(benchmark)))
 
         kept.set(title=f"2. What is kept of task {task}'s gradient", ylabel="GRR", ylim=(0, 1))
         kept.set(xlim=(-0.6, len(layers) - 0.4), xticks=range(len(layers)), xticklabels=layers)
@@ -72,9 +69,7 @@ class RetentionExplorer(TwoBenchmarks):
         spectrum, kept, scatters = axes
         shares = self._shares(benchmark)
         count = subspace.energy_cut(torch.tensor(shares, device="cpu"), epsilon)
-        steps, edges = np.append(shares, shares[-1]), np.arange(len(shares) + 1)
-        for side, colour, alpha in ((edges <= count, plots.PROTECTED, 1), (edges >= count, plots.FREE, 0.55)):
-            spectrum.fill_between(edges[side], 1e-6, steps[side], step="post", color=colour, alpha=alpha, linewidth=0)
+        draw_cut(spectrum, shares, count)
 
         chosen = having(self.runs[benchmark], epsilon=epsilon)
         grr = np.array([run.grr[task - 1] for run in chosen])  # (seeds, layers)

@@ -3,16 +3,14 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence, Sized
-from numbers import Integral
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from cltoolkit.checks import check_count, check_name
-from cltoolkit.data import folders, pixels
+from cltoolkit.data import folders, items, pixels
 from cltoolkit.data.benchmark import Benchmark
 from cltoolkit.data.folders import some
 from cltoolkit.data.labelled import Labelled, Normalisation, canonical, cut_task, hold_out
@@ -90,27 +88,11 @@ def _from_items(
     datasets: list[Any], tasks: Tasks, size: ImageSize | None, names: Sequence[str] | None, name: str, source: str
 ) -> Benchmark:
     shape = None if size is None else _checked_size(size)
-    if not all(isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and len(dataset) for dataset in datasets):
-        raise ValueError("A data set must have a length, at least one item, and give (image, label) for an index.")
-    if not isinstance(datasets[0][0], tuple | list) or len(datasets[0][0]) != 2:
-        raise ValueError(f"An item must be a pair (image, label), but the first is a {type(datasets[0][0]).__name__}.")
-    original = datasets[0][0][0]
-    first = _as_planes(original, shape)
+    original = items.first_image(datasets)
+    first = items.as_planes(original, shape)
     _check_limits(sum(map(len, datasets)), first.shape, first.itemsize)
 
-    stacks = [np.empty((len(dataset), *first.shape), first.dtype) for dataset in datasets]
-    labels: list[list[str | int]] = [[] for _ in datasets]
-    for dataset, stack, found in zip(datasets, stacks, labels, strict=True):
-        for index in range(len(dataset)):
-            image, label = dataset[index]
-            planes = _as_planes(image, shape)
-            if (planes.shape, planes.dtype) != (first.shape, first.dtype):
-                raise ValueError(
-                    f"Image {index} is {planes.dtype} of shape {planes.shape}, but the first is {first.dtype} of shape "
-                    f"{first.shape}. Give them one type and number of channels, and pass size=32 if their sizes differ."
-                )
-            stack[index] = planes
-            found.append(_as_label(label))
+    stacks, labels = items.read_items(datasets, shape, first)
     if len(labels) == 2:
         folders.check_same_classes(labels[0], labels[1], "the training set", "the test set")
 
@@ -119,47 +101,8 @@ def _from_items(
     splits = [Labelled(x, np.array([place[label] for label in y])) for x, y in zip(stacks, labels, strict=True)]
     titles = _name_classes(classes, names)
     groups = _group_classes(titles, tasks, dict(zip(classes, titles, strict=True)))
-    return _assemble(name, _grey_if_colourless(splits) if _is_picture(original) else splits, titles, groups, source)
-
-
-def _is_picture(image: object) -> bool:
-    from PIL import Image
-
-    return isinstance(image, Image.Image)
-
-
-def _as_planes(image: Any, size: pixels.Size | None) -> np.ndarray:
-    """One image as (channels, height, width): uint8 if it was, and float32 otherwise."""
-    if _is_picture(image):
-        return pixels.to_array(image, size)
-    if isinstance(image, torch.Tensor):
-        image = image.detach().to("cpu", torch.uint8 if image.dtype == torch.uint8 else torch.float32).numpy()
-    array = np.asarray(image)
-    if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size:
-        raise ValueError(
-            "An image must hold numbers, in the shape (height, width), (channels, height, width) or "
-            f"(height, width, channels), but one is {array.dtype} of shape {array.shape}."
-        )
-    if array.dtype != np.uint8:
-        array = array.astype(np.float32)
-        if not np.isfinite(array).all():
-            raise ValueError("An image holds NaN or infinity. Remove it, or fill in its missing values.")
-    if array.ndim == 2:
-        array = array[None]
-    elif array.shape[2] <= 4 < array.shape[0]:
-        array = array.transpose(2, 0, 1)
-    return pixels.resized(array, size)
-
-
-def _as_label(label: Any) -> str | int:
-    if hasattr(label, "reshape") and math.prod(label.shape) == 1:
-        label = label.item()
-    if isinstance(label, str):
-        return label
-    if isinstance(label, Integral) or (isinstance(label, float) and label.is_integer()):
-        return int(label)
-    raise ValueError(
-        f"A label must be one whole number or a string, but one is {label!r}. If one-hot, take its argmax."
+    return _assemble(
+        name, _grey_if_colourless(splits) if items.is_picture(original) else splits, titles, groups, source
     )
 
 

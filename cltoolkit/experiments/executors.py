@@ -23,7 +23,12 @@ class Workers:
 
     def submit(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         """Start `function(*arguments, device)`."""
-        return self.executor.submit(function, *arguments, self.device)
+        try:
+            return self.executor.submit(function, *arguments, self.device)
+        except BrokenExecutor as error:  # a pool that lost a process takes no more; that fails the run, not the sweep
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
 
 
 class LocalWorkers(Workers):

@@ -58,7 +58,7 @@ def run(
     if isinstance(checkpoint, bool):
         path = cache_folder() / "checkpoints" / f"{job.name}.ckpt" if checkpoint else None
     elif isinstance(checkpoint, str | os.PathLike):
-        path = Path(checkpoint)
+        path = Path(checkpoint).expanduser()
     else:
         raise ValueError(f"checkpoint must be the path of a file, True or False, but it is {checkpoint!r}.")
 

@@ -18,6 +18,10 @@ from cltoolkit.results import Result
 SEEDS = (0, 1, 2)
 EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
 GROWTH = {"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0)}
+EQUAL_CHANNELS = (1, 2, 3)
+EPSILON_TASKS = 3
+SD_TASKS = 10  # after these, I has swallowed R, and R's settings have nothing to act on
+OF_SPACES = ("angles", "interference")
 GPM_ZETAS = (1e-2, 0.1)
 SD_DIALS: dict[str, tuple[float, ...]] = {
     "epsilon": (0.8, 0.94, 0.99),
@@ -32,8 +36,7 @@ def _is_quick(benchmark: str) -> bool:
 
 
 def _first_ten(method: str, benchmark: str, vary: dict[str, tuple], **settings: Any) -> list[Job]:
-    """The first ten tasks: after those, I has swallowed R, and R's settings have nothing to act on."""
-    return grid(method, benchmark, vary=vary, tasks=10, **settings)
+    return grid(method, benchmark, vary=vary, tasks=SD_TASKS, **settings)
 
 
 def plasticity(benchmark: str) -> list[Job]:
@@ -43,7 +46,7 @@ def plasticity(benchmark: str) -> list[Job]:
 
 def epsilon(benchmark: str) -> list[Job]:
     """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
-    tasks = 10 if _is_quick(benchmark) else 3
+    tasks = 10 if _is_quick(benchmark) else EPSILON_TASKS
     return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
 
 
@@ -59,7 +62,7 @@ def growth(benchmark: str) -> list[Job]:
 
 def equal_growth(benchmark: str) -> list[Job]:
     """API with the same growth in every layer (API Table 4)."""
-    return grid("api-equal", benchmark, vary={"C": (1, 2, 3)})
+    return grid("api-equal", benchmark, vary={"C": EQUAL_CHANNELS})
 
 
 def api_on_gpm(benchmark: str) -> list[Job]:
@@ -84,7 +87,7 @@ def with_and_without_sd(benchmark: str) -> list[Job]:
 
 def interference(benchmark: str) -> list[Job]:
     """Ω(I) and Ω(R) by layer and task (SD Fig. 5), and each task's principal angles to the history."""
-    return _first_ten("gpm+sd", benchmark, {}, measure=("angles", "interference"))
+    return _first_ten("gpm+sd", benchmark, {}, measure=OF_SPACES)
 
 
 def sd_dials(benchmark: str) -> list[Job]:

@@ -92,7 +92,7 @@ def sweep(
             "Worker processes cannot see a method that is defined in a notebook. "
             "Import it from a file, or pass executor=concurrent.futures.ThreadPoolExecutor(1)."
         )
-    folder, by_name = Path(out), {job.name: job for job in listed}
+    folder, by_name = Path(out).expanduser(), _by_name(listed)
     make_folder(folder)
     waiting = deque(name for name in by_name if not (folder / f"{name}.json").exists())
     done_before, failures = set(by_name) - set(waiting), {}
@@ -111,6 +111,24 @@ def sweep(
         if name in failures:
             report.failures.append((job, failures[name]))
     return report
+
+
+def _by_name(jobs: list[Job]) -> dict[str, Job]:
+    """Each job once. A name holds a method's settings, and so cannot tell apart methods that differ in more."""
+
+    def makeup(job: Job) -> list[tuple[str, str]]:
+        attributes = vars(job.configured()[0])
+        return [(name, repr(value)) for name, value in attributes.items() if " at 0x" not in repr(value)]
+
+    named: dict[str, Job] = {}
+    for job in jobs:
+        twin = named.setdefault(job.name, job)
+        if twin.method is not job.method and not isinstance(job.method, str) and makeup(twin) != makeup(job):
+            raise ValueError(
+                f"Two different methods would both be saved as {job.name}. Pass the library's methods by name, and "
+                "make your own a dataclass whose fields are its settings."
+            )
+    return named
 
 
 def advance(job: Job, checkpoint: bytes | None, device: str) -> tuple[Result, bytes | None]:

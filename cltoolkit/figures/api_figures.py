@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
-from cltoolkit.experiments.studies import EPSILONS, GROWTH
+from cltoolkit.experiments.studies import GROWTH
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
+from cltoolkit.figures.needs import over_epsilon, training_seconds
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, FIVE, MINI, SUPER, Need, Runs
 from cltoolkit.plots import Picture
 from cltoolkit.plots.accuracy import MEASURES
-from cltoolkit.results import Result
 
 _MEMORIES = ("gpm", "dualgpm", "api")
 _TIMED = ("gpm", "api", "trgp", "fs-dgpm")
@@ -27,11 +27,6 @@ def _each(methods: Sequence[str], *benchmarks: str, **options: Any) -> dict[tupl
 
 def _on(found: Found, benchmark: str) -> dict[str, Runs]:
     return {method: runs for (where, method), runs in found.items() if where == benchmark}
-
-
-def over_epsilon(scale: str) -> Needs:
-    values, tasks = ((0.97, 0.975, 0.98, 0.985, 0.99, 0.995), 20) if scale == "paper" else (EPSILONS, 3)
-    return {value: Need("dualgpm", CIFAR, {"epsilon": value, "ramp": 0.0, "tasks": tasks}) for value in values}
 
 
 def _against_agrr(found: Found, tasks: Sequence[int]) -> Picture:
@@ -88,7 +83,8 @@ def _draw_gains(axes: Axes, groups: dict[str, Runs]) -> None:
 def _bases(axes: Axes, groups: dict[str, Runs], layer: int) -> None:
     """`layer` is counted from 1. A stand-in's network may have fewer, and then shows its last."""
     layer = min([layer, *(len(run.layers) for runs in groups.values() for run in runs)])
-    lines(axes, f"Layer {layer}", groups, lambda run: run.stored[:, layer - 1], "basis vectors stored")
+    name = next((f": {run.layers[layer - 1]}" for runs in groups.values() for run in runs), "")
+    lines(axes, f"Layer {layer}{name}", groups, lambda run: run.stored[:, layer - 1], "basis vectors stored")
 
 
 def _memory(axes: Axes, groups: dict[str, Runs], title: str = "") -> None:
@@ -167,10 +163,6 @@ def bases_by_layer(found: Found) -> Picture:
             axes.remove()
     legend(figure)
     return figure
-
-
-def training_seconds(run: Result) -> float:
-    return run.seconds - float(run.series("seconds_test").sum())
 
 
 @exhibit(

@@ -7,12 +7,11 @@ from operator import attrgetter
 
 import numpy as np
 
-from cltoolkit.experiments.studies import BASES, SLOW
-from cltoolkit.figures.api_figures import over_epsilon
+from cltoolkit.experiments.studies import BASES, EQUAL_CHANNELS, SLOW
 from cltoolkit.figures.effects import RULE, Effect, gap, paired, seed_noise
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, variant
 from cltoolkit.figures.published import published, published_table
-from cltoolkit.figures.sd_figures import dials, interference_ratios, interfering, variant
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, Need, Runs
 from cltoolkit.figures.table import Table, number
 from cltoolkit.results import Result
@@ -20,7 +19,7 @@ from cltoolkit.results import Result
 Noise = Callable[[str, Result], float]  # of this score, after as many tasks as this run has
 _NOISE = {("noise", base + suffix): Need(base + suffix) for base in BASES for suffix in ("", "+sd")}
 _RIVALS = [row.method for row in published_table("api", 1) if row.benchmark == CIFAR and row.method != "api"]
-_EQUAL = [f"api-equal C={C}" for C in (1, 2, 3)]
+_EQUAL = [f"api-equal C={C}" for C in EQUAL_CHANNELS]
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ def _over_equal_growth(groups: list[Runs], noise: Noise) -> Effect:
 
 
 def _interference(groups: list[Runs], noise: Noise) -> Effect:
-    layers = np.log10(np.concatenate([interference_ratios(run) for run in groups[0]])).T
+    """Even a random gradient has Ω(I) > Ω(R), so only what goes beyond that counts."""
+    beyond_noise = [interference_ratios(run) / interference_ratios(run, "noise") for run in groups[0]]
+    layers = np.log10(np.concatenate(beyond_noise)).T
     return Effect.of([np.nanmean(layer) for layer in layers if np.isfinite(layer).any()])
 
 
@@ -92,7 +93,7 @@ def _api_claims(scale: str) -> list[Claim]:
         *(
             Claim(
                 f"{name} needs less memory than GPM",
-                "ratio of mean memory",
+                "ratio of memory, averaged over the tasks",
                 size[need.method] / size["gpm"],
                 [need, gpm],
                 _memory_ratio,
@@ -103,7 +104,7 @@ def _api_claims(scale: str) -> list[Claim]:
         ),
         Claim(
             "AGRR predicts a new task's accuracy",
-            "correlation over ε, on task 2",
+            "correlation over ε within a seed, on task 2",
             None,
             list(over_epsilon(scale).values()),
             _correlation,
@@ -117,7 +118,7 @@ def _api_claims(scale: str) -> list[Claim]:
             "Adaptive growth beats equal growth",
             "gap in ACC, at the same size",
             published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), added, acc)),
-            [api, *(Need("api-equal", CIFAR, {"C": C}, one_seed) for C in (1, 2, 3))],
+            [api, *(Need("api-equal", CIFAR, {"C": C}, one_seed) for C in EQUAL_CHANNELS)],
             _over_equal_growth,
         ),
         Claim(
@@ -136,7 +137,7 @@ def _sd_claims(scale: str) -> list[Claim]:
     return [
         Claim(
             "Steps in I interfere more than steps in R",
-            "log10 of Ω(I) / Ω(R), over layers",
+            "log10 of Ω(I) / Ω(R), less that of noise",
             None,
             [interfering(scale)[CIFAR]],
             _interference,

@@ -32,10 +32,9 @@ class Exhibit:
         return f"{paper.upper()} {'Fig.' if self.is_figure else 'Table'} {number}" if rest else paper.title()
 
     def find(self, source: Source) -> Found:
-        command = f"cltoolkit figures {self.name} --retrain --scale {source.scale}"
         needs = self.needs(source.scale)
         return {
-            key: Runs(source.results(need), source.scale, source.place(need.benchmark), command)
+            key: Runs(source.results(need), source.scale, source.place(need.benchmark), source.command(self.name))
             for key, need in needs.items()
         }
 

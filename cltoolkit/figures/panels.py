@@ -24,10 +24,10 @@ def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:
         return True
     axes.set(xticks=[], yticks=[], facecolor="#f4f4f4")
     axes.spines[:].set_visible(False)
-    command = groups[0].command.replace(" --retrain", "\n--retrain")
+    command = groups[0].command.replace(" --", "\n--").replace("\n--scale", " --scale")
     centred: dict[str, Any] = {"ha": "center", "color": plots.MUTED, "transform": axes.transAxes}
     axes.text(0.5, 0.55, "not run", fontsize=11, **centred)
-    axes.text(0.5, 0.48, command, fontsize=7.5, family="monospace", va="top", **centred)
+    axes.text(0.5, 0.48, command, fontsize=7.5, family="monospace", va="top", parse_math=False, **centred)
     return False
 
 

@@ -1,36 +1,23 @@
 """Figures 4 to 8 of Space Decoupling."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
-from cltoolkit.experiments.studies import GPM_ZETAS, SD_DIALS
+from cltoolkit.experiments.studies import GPM_ZETAS
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, variant
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI, Need
 from cltoolkit.plots import Picture
 from cltoolkit.plots.accuracy import MEASURES, Measure
 from cltoolkit.plots.scheme import SPACES
-from cltoolkit.results import Result
 
 _OVER_TASKS: dict[str, Measure] = {
     "protected, a layer": lambda run: run.ranks.mean(1),
     "BWT so far": MEASURES["bwt"][1],
     "ACC so far (%)": MEASURES["average"][1],
 }
-
-
-def variant(scale: str, method: str, benchmark: str = CIFAR, **settings: Any) -> Need:
-    """A run of an ablation. Below `paper` scale it is one seed on ten tasks of Split CIFAR-100, as in the lessons."""
-    if scale == "paper":
-        return Need(method, benchmark, settings)
-    return Need(method, CIFAR, settings | {"tasks": 10}, one_seed=True)
-
-
-def dials(scale: str) -> dict[str, tuple[float, ...]]:
-    return {"epsilon": (0.9, 0.94, 0.97, 0.99), "zeta": (1e-6, 5e-5, 1e-4, 5e-4)} if scale == "paper" else SD_DIALS
 
 
 def _over_zeta(scale: str) -> Needs:
@@ -55,17 +42,6 @@ def leak(found: Found) -> Picture:
             axes.set(ylabel=unit)
     legend(figure)
     return figure
-
-
-def interfering(scale: str) -> Needs:
-    measure = ("angles", "interference")
-    return {CIFAR: variant(scale, "gpm+sd", measure=measure), MINI: Need("gpm+sd", MINI, {"measure": measure}, True)}
-
-
-def interference_ratios(run: Result) -> np.ndarray:
-    """Ω(I) / Ω(R): (tasks, layers), and NaN where either space was empty."""
-    shared, residual = run.series("omega_shared"), run.series("omega_residual")
-    return np.divide(shared, residual, out=np.full_like(shared, np.nan), where=(shared > 0) & (residual > 0))
 
 
 @exhibit(

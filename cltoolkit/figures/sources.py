@@ -1,5 +1,6 @@
 """What a figure needs, and where its runs are found: among the shipped records, or in a folder."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,7 +73,7 @@ class Source:
         if self.epochs is not None:
             check_count("epochs", self.epochs)
         object.__setattr__(self, "seeds", tuple(dict.fromkeys(self.seeds)) or _USUAL_SEEDS[self.scale])
-        object.__setattr__(self, "folder", Path(self.folder))
+        object.__setattr__(self, "folder", Path(self.folder).expanduser())
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
@@ -90,6 +91,17 @@ class Source:
         if self.folder == RECORDS:
             return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
         return [load_result(path) for job in jobs if (path := folder / f"{job.name}.json").exists()]
+
+    def command(self, name: str) -> str:
+        """The command that makes an exhibit's missing runs."""
+        words = ["cltoolkit", "figures", name, "--retrain", "--scale", self.scale]
+        if self.seeds != _USUAL_SEEDS[self.scale]:
+            words += ["--seeds", *map(str, self.seeds)]
+        if self.epochs:
+            words += ["--epochs", str(self.epochs)]
+        if self.folder not in (RECORDS, Path("runs")):
+            words += ["--runs", str(self.folder)]
+        return shlex.join(words)
 
     def place(self, benchmark: str) -> str:
         if self.scale == "quick":

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from cltoolkit.experiments import METHODS
 from cltoolkit.experiments.studies import SLOW
-from cltoolkit.figures.api_figures import training_seconds
 from cltoolkit.figures.exhibit import Exhibit, Found, Needs, exhibit
+from cltoolkit.figures.needs import training_seconds, variant
 from cltoolkit.figures.published import Published, published_table
-from cltoolkit.figures.sd_figures import variant
 from cltoolkit.figures.sources import TITLES, Need, Runs
 from cltoolkit.figures.table import Table, number, spread
 from cltoolkit.results import Result

@@ -90,26 +90,37 @@ class SpaceDecoupling(Memory):
         return state["dim"] if name == "history" else state["history"].shape[1]
 
     def _update(self, inputs: InputSummary, epsilon: float) -> None:
+        """SD Algorithm 3. Line 10 comes before line 8, as in Eq. 14 to 16, or R would lack the newest task."""
         angle, before = self.settings.angle, self.stored
-        own, reused = self.rule(self.history, inputs, epsilon)  # Eq. 5
+        own, reused = self.rule(self.history, inputs, epsilon)  # line 5: S_t
+        common = subspace.intersect(self.history, own, angle)  # line 6: F
+        shared = subspace.add(self._shared, self.history.T @ common, angle)  # line 7: I
+        history, shared, energy = self._extended(own, shared, inputs)  # line 10: S̄
+        kept = self._approximations(shared, energy)  # lines 8 and 9: Î and R̂
 
-        common = subspace.intersect(self.history, own, angle)  # F
-        shared = subspace.add(self._shared, self.history.T @ common, angle)  # Eq. 14
-        new = subspace.add(self.history, own, angle)[:, before:]  # Eq. 15
-        new = new @ subspace.eigen(inputs.gram(new))[1]  # the same space, strongest direction first
-        history, added = torch.cat([self.history, new], dim=1), new.shape[1]
-
-        shared = subspace.embed(shared, added)
-        energy = F.pad(self._energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)
-        kept = self._approximations(shared, energy)
-
-        self.history, self._shared, self._energy = history, shared, energy
+        self.history, self._shared, self._energy = history, shared, energy  # only now, so that an error changes nothing
         self._kept_shared, self._kept_residual = kept
         if reused is not None:
             self.task_columns = [*self.task_columns, [*reused, *range(before, self.stored)]]
 
+    def _extended(self, own: Tensor, shared: Tensor, inputs: InputSummary) -> tuple[Tensor, Tensor, Tensor]:
+        """The history with this task's space added (Eq. 15), and I and the tasks' energy in its coordinates."""
+        new = subspace.add(self.history, own, self.settings.angle)[:, self.stored :]
+        new = new @ subspace.eigen(inputs.gram(new))[1]  # the same space, strongest direction first
+        history, added = torch.cat([self.history, new], dim=1), new.shape[1]
+        energy = F.pad(self._energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)
+        return history, subspace.embed(shared, added), energy
+
     def _approximations(self, shared: Tensor, energy: Tensor) -> tuple[Tensor, Tensor]:
         """Î and R̂, or what one of the controls puts in their place."""
+        if self.settings.control == "none":
+            return self._cut(shared, energy)
+        strongest = subspace.eigen(energy)[1]
+        if self.settings.control == "by-energy":
+            return self._cut(strongest[:, : shared.shape[1]], energy)
+        return strongest[:, : sum(kept.shape[1] for kept in self._cut(shared, energy))].clone(), shared[:, :0]
+
+    def _cut(self, shared: Tensor, energy: Tensor) -> tuple[Tensor, Tensor]:
         settings = self.settings
 
         def leading(space: Tensor, epsilon: float) -> Tensor:
@@ -119,13 +130,8 @@ class SpaceDecoupling(Memory):
             energies, directions = subspace.eigen(space.T @ energy @ space)
             return space @ directions[:, : subspace.energy_cut(energies, epsilon)]
 
-        if settings.control == "by-energy":
-            shared = subspace.eigen(energy)[1][:, : shared.shape[1]]
         residual = subspace.complement(shared)  # Eq. 16
-        kept = leading(shared, settings.epsilon_shared), leading(residual, settings.epsilon_residual)  # Eq. 17, 18
-        if settings.control == "same-dimension":
-            return subspace.eigen(energy)[1][:, : kept[0].shape[1] + kept[1].shape[1]].clone(), shared[:, :0]
-        return kept
+        return leading(shared, settings.epsilon_shared), leading(residual, settings.epsilon_residual)  # Eq. 17, 18
 
     def _projector(self) -> Projector:
         settings = self.settings

@@ -40,20 +40,21 @@ class DualGPM(Memory):
         return self._held.shape[1]
 
     def _update(self, inputs: InputSummary, epsilon: float) -> None:
-        if self.holds_complement:
-            self._hold_smaller_side(reduce(self._held, inputs, epsilon))  # line 13
-        else:
+        if not self.holds_complement:  # line 5
             self._hold_smaller_side(expand(self._held, inputs, epsilon))  # line 7
+        else:  # line 11
+            self._hold_smaller_side(reduce(self._held, inputs, epsilon))  # line 13
 
     def _grow(self, extra: int) -> None:
-        if self.holds_complement:  # API Eq. 9: the new coordinates are free, so they join M⊥
+        """API Eq. 9. We apply it as the layer grows, since the task's own steps are projected in the larger space."""
+        if not self.holds_complement:
+            self._held = subspace.embed(self._held, extra)  # line 6
+        else:  # line 12: the new coordinates are free, so they join M⊥
             self._hold_smaller_side(torch.block_diag(self._held, torch.eye(extra, dtype=torch.float64, device="cpu")))
-        else:
-            self._hold_smaller_side(subspace.embed(self._held, extra))
 
     def _hold_smaller_side(self, held: Tensor) -> None:
         dim, count = held.shape
-        if count > dim - count:  # lines 8 and 14
+        if count > dim - count:  # lines 8 to 10, and 14 to 16
             self._held, self.holds_complement = subspace.complement(held), not self.holds_complement  # API Theorem 3
         else:
             self._held = held

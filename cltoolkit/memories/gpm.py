@@ -36,7 +36,9 @@ class GPM(Memory):
         self._held = expand(self._held, inputs, epsilon)
 
     def _projector(self) -> Projector:
-        return Projector(self._held, strength=self._held.new_full((self.rank,), 1 - self.zeta) if self.zeta else None)
+        if not self.zeta:
+            return Projector(self._held)  # API Eq. 3
+        return Projector(self._held, strength=self._held.new_full((self.rank,), 1 - self.zeta))  # SD Eq. 8
 
     def _grow(self, extra: int) -> None:
         self._held = subspace.embed(self._held, extra)

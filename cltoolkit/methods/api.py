@@ -1,4 +1,10 @@
-"""Adaptive Plasticity Improvement: lines 7 and 8 of API Algorithm 2. The other lines are `Projection`."""
+"""Adaptive Plasticity Improvement. For each task, API Algorithm 2 is:
+
+line 7          measure each layer's GRR        Projection.before_task
+line 8          grow the layers that lack room  `adapt`, here
+lines 9 to 15   train with projected gradients  Projection.learn and Projection.step
+line 16         update the memory               Projection.after_task
+"""
 
 import math
 from dataclasses import dataclass
@@ -40,12 +46,14 @@ class _Growth(Adaptation):
     def adapt(self, method: Projection, task: TrainingTask, grr: dict[str, float]) -> tuple[dict[str, Any], bool]:
         added = {}
         for name, layer in method.network.layers.items():
-            may_grow = task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
-            added[name] = self.channels_for(grr[name]) if may_grow else 0
-            method.memories[name].grow(added[name] * layer.weight[0, 0].numel())  # API Eq. 9; k² coordinates a channel
-            layer.input_map.add_task(layer, added[name])
+            added[name] = self.channels_for(grr[name]) if self._may_grow(layer, task) else 0  # Eq. 11
+            layer.input_map.add_task(layer, added[name])  # W and B gain columns
+            method.memories[name].grow(added[name] * layer.weight[0, 0].numel())  # Eq. 9; k² coordinates a channel
         method.record(grr_before=list(grr.values()), added_channels=list(added.values()))
         return added, any(added.values())
+
+    def _may_grow(self, layer: SharedLayer, task: TrainingTask) -> bool:
+        return task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,10 @@ class Decoupled(Protection):
     decoupling: Decoupling = field(default_factory=Decoupling)
 
     def memory(self, dim: int) -> Memory:
-        return SpaceDecoupling(dim, self.decoupling, self.base.rule())
+        return SpaceDecoupling(dim, self.decoupling, self.rule())
 
     def threshold(self, task: int, tasks: int) -> float:
         return self.base.threshold(task, tasks)
+
+    def rule(self) -> rules.Rule:
+        return self.base.rule()

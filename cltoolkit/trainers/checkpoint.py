@@ -1,12 +1,13 @@
 """A run's state between two tasks, as a file that loads without executing code (docs/formats.md)."""
 
+import copy
 import io
 import zipfile
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cltoolkit.files import FileFormatError, check_header, header
 
@@ -36,6 +37,8 @@ def decode(content: bytes, source: object) -> dict[str, Any]:
 
 def pack(value: Any, name: str) -> Any:
     """`value` as tensors and built-in values alone, which is all that a restricted load accepts."""
+    if isinstance(value, nn.Parameter):
+        return nn.Parameter(value.detach().cpu(), value.requires_grad)
     if isinstance(value, Tensor):
         return value.detach().cpu()
     if isinstance(value, np.generic):
@@ -56,6 +59,11 @@ def pack(value: Any, name: str) -> Any:
 
 def unpack(saved: Any, present: Any, device: torch.device) -> Any:
     """Undo `pack`. Tensors go to `device`, and an object's state goes into its counterpart in `present`."""
+    if isinstance(saved, nn.Parameter):
+        if isinstance(present, nn.Parameter) and present.shape == saved.shape:  # it may be one of the network's own
+            present.detach().copy_(saved.detach())
+            return present
+        return nn.Parameter(saved.detach().to(device), saved.requires_grad)
     if isinstance(saved, Tensor):
         return saved.to(device)
     if isinstance(saved, dict) and _OBJECT in saved:
@@ -65,7 +73,11 @@ def unpack(saved: Any, present: Any, device: torch.device) -> Any:
         return present
     if isinstance(saved, dict):
         present = present if isinstance(present, dict) else {}
-        return {key: unpack(item, present.get(key), device) for key, item in saved.items()}
+        restored = copy.copy(present)  # a defaultdict stays one
+        restored.clear()
+        for key, item in saved.items():
+            restored[key] = unpack(item, present.get(key), device)
+        return restored
     if isinstance(saved, list | tuple):
         present = dict(enumerate(present)) if isinstance(present, list | tuple) else {}
         return type(saved)(unpack(item, present.get(index), device) for index, item in enumerate(saved))

@@ -32,6 +32,15 @@ def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     }
 
 
+def resumed(now: dict[str, Any], before: dict[str, Any], tasks: int) -> dict[str, Any]:
+    """`now`, and under "earlier" whatever other code or machine learned the first `tasks` tasks."""
+    earlier = list(before.get("earlier", []))
+    place = {name: before.get(name) for name in ("commit", "device", "hardware")}
+    if tasks and not place.items() <= now.items():
+        earlier.append(place | {"up_to_task": tasks})
+    return now | {"earlier": earlier} if earlier else now
+
+
 @cache
 def _commit() -> str | None:
     """The checkout's commit, marked if tracked files have changed since. None for an installed copy."""

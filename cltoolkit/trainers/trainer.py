@@ -19,7 +19,7 @@ from cltoolkit.settings import Settings, settings_of
 from cltoolkit.trainers import checkpoint
 from cltoolkit.trainers.loop import evaluate
 from cltoolkit.trainers.method import Method
-from cltoolkit.trainers.provenance import provenance
+from cltoolkit.trainers.provenance import provenance, resumed
 from cltoolkit.trainers.task import TrainingTask
 
 STATISTICS_IMAGES = 512  # from which a task's BatchNorm statistics are stored
@@ -128,7 +128,8 @@ class Trainer:
                 "It was left as it is. Move or delete it to start the run afresh."
             ) from error
         self.network.eval()
-        self.result, self._half_done = replace(self.result, tasks=saved.tasks), False
+        facts = resumed(self.result.provenance, saved.provenance, len(saved.tasks))
+        self.result, self._half_done = replace(self.result, tasks=saved.tasks, provenance=facts), False
 
     def _test(self, task: TrainingTask) -> None:
         for index in range(len(self._held_out), task.index + 1):

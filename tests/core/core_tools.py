@@ -17,6 +17,7 @@ TINY_NETWORKS = {
     "convnet": {"widths": (3, 4, 10)},
     "alexnet": {"widths": (3, 4, 6, 12, 10), "dropout": (0.2,) * 5},
     "lenet": {"widths": (3, 4, 12, 10)},
+    "plain-lenet": {"widths": (3, 4, 12, 10)},
     "resnet18": {"widths": (2, 3, 3, 4)},
     "preact-resnet18": {"widths": (2, 3, 3, 4)},
 }

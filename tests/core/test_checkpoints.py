@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -222,3 +223,32 @@ def test_a_started_run_cannot_resume_and_a_finished_one_cannot_go_on():
         trainer.resume(good_checkpoint())
     with pytest.raises(ValueError, match="All 3 tasks"):
         trainer.learn_task()
+
+
+class HoldsTheNetworksWeights(cl.Method):
+    def setup(self):
+        self.weights, self.anchors, self.counts = self.network.shared_weights(), [], defaultdict(int)
+
+    def loss(self, images, labels, task):
+        self.counts[task.index] += 1
+        drift = sum((new - old).square().sum() for new, old in zip(self.weights, self.anchors, strict=False))
+        return super().loss(images, labels, task) + drift
+
+    def after_task(self, task):
+        self.anchors = [weight.detach().clone() for weight in self.weights]
+
+
+def test_a_methods_references_to_the_network_and_its_kind_of_dict_survive_a_resume():
+    unbroken, resumed = trained(HoldsTheNetworksWeights, "mlp", learn=1), prepare(HoldsTheNetworksWeights, "mlp")
+    resumed.resume(unbroken.checkpoint())
+    assert measured(resumed.learn_task()) == measured(unbroken.learn_task())
+    assert identical(resumed.network.state_dict(), unbroken.network.state_dict())
+
+
+def test_a_run_that_moves_to_another_machine_says_where_its_first_tasks_were_learned():
+    first, second, third = trained("gpm", "mlp", learn=2), prepare("gpm", "mlp"), prepare("gpm", "mlp")
+    first.result.provenance["hardware"] = "an abacus"
+    second.resume(first.checkpoint())
+    third.resume(second.checkpoint())
+    ((earlier,), here) = (third.result.provenance[name] for name in ("earlier", "hardware"))
+    assert (earlier["hardware"], earlier["up_to_task"]) == ("an abacus", 2) and here != "an abacus"

@@ -37,13 +37,17 @@ def test_run_prints_and_saves_what_python_gives(command):
     assert measured(cl.load_result("results/api.json")) == measured(expected)
 
 
-def test_run_takes_a_folder_of_images(command, tmp_path):
+def test_run_and_sweep_take_a_folder_of_images(command, tmp_path):
     for shade in range(4):
         (folder := tmp_path / "photos" / f"class {shade}").mkdir(parents=True)
         for number in range(10):
             Image.new("RGB", (12, 12), (60 * shade, 20 * number, 0)).save(folder / f"{number}.png")
     assert command("run dualgpm photos --tasks 2 --image-size 8 --epochs 1 --device cpu --out mine.json")[0] == 0
     assert cl.load_result("mine.json").accuracy.shape == (2, 2)
+    status, output, _ = command("sweep gpm photos --tasks 2 --image-size 8 --epochs 1 --device cpu --vary epsilon=0.8")
+    assert status == 0 and "epsilon=0.8" in output
+    with pytest.raises(ValueError, match="your own"):
+        cl.command_for(cl.load_result("mine.json"))
 
 
 def test_the_package_runs_as_a_module(monkeypatch, capsys):

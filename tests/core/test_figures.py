@@ -64,6 +64,11 @@ def test_what_was_not_run_says_so_and_gives_its_command():
     assert texts == ["not run", "cltoolkit figures api_fig04 --retrain --scale laptop"]
 
 
+def test_the_command_for_ones_own_missing_runs_names_their_seeds_epochs_and_folder():
+    notes = figures.make("api_table3", figures.Source("quick", (4, 5), Path("my runs"), 2)).notes
+    assert notes[-1].endswith("api_table3 --retrain --scale quick --seeds 4 5 --epochs 2 --runs 'my runs'`")
+
+
 def test_a_table_keeps_ours_and_the_published_numbers_apart():
     table = figures.make("api_table8")
     rows = {(row["Benchmark"], row["Method"]): row for row in csv.DictReader(table.csv().splitlines())}

@@ -1,6 +1,7 @@
 """What the package imports, and in which direction."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -65,3 +66,9 @@ print(*{name.partition(".")[0] for name in sys.modules})
     assert "cltoolkit" in loaded
     unwanted = ("matplotlib", "seaborn", "pandas", "IPython", "ipy", "jupyter", "nbclient", "dask", "distributed")
     assert not [name for name in loaded if name.startswith(unwanted)]
+
+
+def test_no_lesson_imports_another():
+    shared = {"__init__", "comparison", "controls", "exercise", "explorer", "lesson", "sketch", "stage"}
+    for path in PACKAGE.glob("course/*.py"):
+        assert set(re.findall(r"cltoolkit\.course\.(\w+)", path.read_text(encoding="utf-8"))) <= shared, path.name

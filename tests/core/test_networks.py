@@ -143,11 +143,12 @@ def test_alexnet_has_the_papers_dropout_rates():
     assert rates == pytest.approx([0.2, 0.2, 0.5, 0.5, 0.5], abs=1 / 512)
 
 
-def test_lenet_is_the_authors():
-    network, images, layer, _ = written_out("lenet", 32)
+@pytest.mark.parametrize(("name", "alpha"), [("lenet", 0.001 / 9), ("plain-lenet", 0)])
+def test_lenet_is_the_authors(name, alpha):
+    network, images, layer, _ = written_out(name, 32)
     features = images
     for _ in range(2):
-        normalised = F.local_response_norm(F.relu(layer(features, padding=2)), 4, 0.001 / 9, 0.75, 1)
+        normalised = F.local_response_norm(F.relu(layer(features, padding=2)), 4, alpha, 0.75, 1)
         features = F.max_pool2d(normalised, 3, 2, 1)
     assert_same_function(network, images, F.relu(layer(F.relu(layer(features.flatten(1))))))
 

@@ -207,3 +207,28 @@ def test_a_dask_cluster_survives_a_killed_worker_and_needs_no_shared_folder(monk
         folders = survive_a_killed_worker(monkeypatch, tmp_path, scheduler=cluster.scheduler_address)
     assert folders == {str(far.resolve())}
     assert not list(far.iterdir())
+
+
+def test_two_methods_with_one_name_are_refused_and_a_repeated_one_runs_once(on_threads):
+    with pytest.raises(ValueError, match="Two different methods"):
+        on_threads([job(cl.METHODS[name]) for name in ("api", "api-gpm")])
+    assert len(on_threads([job(Projection()), job(Projection())]).results) == 1
+
+
+def test_an_executor_that_is_broken_fails_the_runs_and_not_the_sweep(tmp_path):
+    class Broken(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            raise BrokenExecutor("a process died")
+
+    report = cl.sweep([job("gpm"), job("api")], tmp_path, executor=Broken(1), device="cpu")
+    assert len(report.failures) == 2 and "a process died" in report.failures[0][1]
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    with ThreadPoolExecutor(1) as thread:
+        (result,) = cl.sweep([job("gpm")], "~/runs", executor=thread, device="cpu").results
+    result.save("~/mine.json")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine.json", "runs"]
+    assert cl.load_result("~/mine.json") == result

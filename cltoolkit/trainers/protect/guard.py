@@ -1,7 +1,6 @@
 """`protect`, and the guard that it returns."""
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NoReturn
@@ -16,8 +15,8 @@ from cltoolkit.trainers.protect import inventory, passes, state
 from cltoolkit.trainers.protect.held import Held
 from cltoolkit.trainers.protect.hooks import Hooks
 from cltoolkit.trainers.protect.inventory import Item
-from cltoolkit.trainers.protect.report import Report, Row
-from cltoolkit.trainers.protect.weight_memory import MAX_GROUPS, WeightMemory
+from cltoolkit.trainers.protect.report import Report, Row, row_for
+from cltoolkit.trainers.protect.weight_memory import WeightMemory
 
 MEMORIES: dict[str, Callable[[int], Memory]] = {"dualgpm": DualGPM, "gpm": GPM, "sd": SpaceDecoupling}
 _UNSEEN = "saw no input"  # the one reason for freezing that a later task can lift
@@ -142,22 +141,12 @@ class Guard:
         if batches is not None and not self.tasks:
             raise ValueError("GRR is measured against a memory. Call guard.remember on a finished task first.")
         grr = {} if batches is None else passes.measure_retention(self.model, memories, batches, loss)
-        rows = []
-        for name, item in inventory.take_inventory(self.model).items():
-            if name not in items or not self.tasks:
-                rows.append(Row(name, "free" if name in items else "excluded"))
-                continue
-            held = self._held[name]
-            leak = None if self._just_loaded else held.leak(item.tensor)
-            if held.memory:
-                rank, dim, stored, scalars = map(held.memory.total, ("rank", "dim", "stored", "scalars"))
-                rows.append(
-                    Row(
-                        name, "projected", _note(item, rank == dim), rank, dim, stored, 8 * scalars, leak, grr.get(name)
-                    )
-                )
-            else:
-                rows.append(Row(name, "frozen", held.reason, leak=leak))
+        rows = [
+            row_for(name, item, self._held[name], not self._just_loaded, grr.get(name))
+            if name in items and self.tasks
+            else Row(name, "free" if name in items else "excluded")
+            for name, item in inventory.take_inventory(self.model).items()
+        ]
         return Report(tuple(rows), self.tasks)
 
     def state_dict(self) -> dict[str, Any]:
@@ -199,17 +188,9 @@ class Guard:
 
     def _plan(self, items: dict[str, Item]) -> dict[str, str]:
         """Why each tensor must be frozen, or "" if it can be projected."""
-        for name, item in items.items():
-            inventory.check_size(name, item, frozen=bool(item.named_by(self._freeze)))
-        addresses = Counter(item.tensor.data_ptr() for item in items.values() if not item.obstacle())
-        reasons = {}
-        for name, item in items.items():
-            earlier = self._held[name].reason if name in self._held else ""
-            reasons[name] = "named in freeze" if item.named_by(self._freeze) else item.obstacle()
-            if not reasons[name] and addresses[item.tensor.data_ptr()] > 1:
-                reasons[name] = "shares its storage"
-            reasons[name] = reasons[name] or ("" if earlier == _UNSEEN else earlier)
-        return reasons
+        earlier = {name: held.reason for name, held in self._held.items() if held.reason != _UNSEEN}
+        reasons = inventory.reasons_to_freeze(items, self._freeze)
+        return {name: reason or earlier.get(name, "") for name, reason in reasons.items()}
 
     def _memory(self, name: str, item: Item) -> WeightMemory:
         known = self._held[name].memory if name in self._held else None
@@ -294,10 +275,3 @@ class Guard:
 def _stepped(items: dict[str, Item], optimizer: Optimizer) -> dict[str, Item]:
     own = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
     return {name: item for name, item in items.items() if id(item.tensor) in own}
-
-
-def _note(item: Item, full: bool) -> str:
-    notes = [f"also {name}" for name in list(item.owners)[1:]]
-    if item.groups > 1:
-        notes.append(f"{item.groups} groups" + " in one memory" * (item.groups > MAX_GROUPS))
-    return ", ".join(notes + ["full: cannot learn"] * full)

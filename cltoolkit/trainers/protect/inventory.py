@@ -1,6 +1,7 @@
 """A model's parameters and buffers, and which of them a projection can protect."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -93,7 +94,20 @@ def checked_patterns(option: str, patterns: str | Iterable[str], model: nn.Modul
     return given
 
 
-def check_size(name: str, item: Item, frozen: bool) -> None:
+def reasons_to_freeze(items: dict[str, Item], freeze: tuple[str, ...]) -> dict[str, str]:
+    """Why each tensor cannot be projected, or "". Refuses a layer that is too wide."""
+    for name, item in items.items():
+        _check_size(name, item, frozen=bool(item.named_by(freeze)))
+    addresses = Counter(item.tensor.data_ptr() for item in items.values() if not item.obstacle())
+    reasons = {}
+    for name, item in items.items():
+        reasons[name] = "named in freeze" if item.named_by(freeze) else item.obstacle()
+        if not reasons[name] and addresses[item.tensor.data_ptr()] > 1:
+            reasons[name] = "shares its storage"
+    return reasons
+
+
+def _check_size(name: str, item: Item, frozen: bool) -> None:
     if nn.parameter.is_lazy(item.tensor):
         raise ValueError(f"{name} is lazy and has no shape yet. Run one batch through the model first.")
     if not frozen and not item.obstacle() and (dim := item.tensor.shape[1:].numel()) > MAX_DIM:

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from cltoolkit.trainers.protect.held import Held
+from cltoolkit.trainers.protect.inventory import Item
+from cltoolkit.trainers.protect.weight_memory import MAX_GROUPS
+
 _SHORT = 30  # tensors; above this, those that are not projected are grouped
 
 
@@ -95,6 +99,22 @@ class Report:
             Row(first + f" and {len(others)} more" * bool(others), treatment, note, leak=leak)
             for (treatment, note, leak), (first, *others) in groups.items()
         ]
+
+
+def row_for(name: str, item: Item, held: Held, with_leak: bool, grr: float | None) -> Row:
+    """The row of a tensor that is protected."""
+    leak = held.leak(item.tensor) if with_leak else None
+    if not held.memory:
+        return Row(name, "frozen", held.reason, leak=leak)
+    rank, dim, stored, scalars = map(held.memory.total, ("rank", "dim", "stored", "scalars"))
+    return Row(name, "projected", _note(item, rank == dim), rank, dim, stored, 8 * scalars, leak, grr)
+
+
+def _note(item: Item, full: bool) -> str:
+    notes = [f"also {name}" for name in list(item.owners)[1:]]
+    if item.groups > 1:
+        notes.append(f"{item.groups} groups" + " in one memory" * (item.groups > MAX_GROUPS))
+    return ", ".join(notes + ["full: cannot learn"] * full)
 
 
 def _is_text(title: str) -> bool:

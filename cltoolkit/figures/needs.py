@@ -1,0 +1,48 @@
+"""The runs, and the measures of them, that several figures, tables and claims share."""
+
+from typing import Any
+
+import numpy as np
+
+from cltoolkit.experiments.studies import EPSILON_TASKS, EPSILONS, OF_SPACES, SD_DIALS, SD_TASKS
+from cltoolkit.figures.exhibit import Needs
+from cltoolkit.figures.sources import CIFAR, MINI, Need
+from cltoolkit.results import Result
+
+
+def over_epsilon(scale: str) -> Needs:
+    values, tasks = ((0.97, 0.975, 0.98, 0.985, 0.99, 0.995), 20) if scale == "paper" else (EPSILONS, EPSILON_TASKS)
+    return {value: Need("dualgpm", CIFAR, {"epsilon": value, "ramp": 0.0, "tasks": tasks}) for value in values}
+
+
+def variant(scale: str, method: str, benchmark: str = CIFAR, **settings: Any) -> Need:
+    """A run of an ablation. Below `paper` scale it is one seed on ten tasks of Split CIFAR-100, as in the lessons."""
+    if scale == "paper":
+        return Need(method, benchmark, settings)
+    return Need(method, CIFAR, settings | {"tasks": SD_TASKS}, one_seed=True)
+
+
+def dials(scale: str) -> dict[str, tuple[float, ...]]:
+    return {"epsilon": (0.9, 0.94, 0.97, 0.99), "zeta": (1e-6, 5e-5, 1e-4, 5e-4)} if scale == "paper" else SD_DIALS
+
+
+def interfering(scale: str) -> Needs:
+    return {
+        CIFAR: variant(scale, "gpm+sd", measure=OF_SPACES),
+        MINI: Need("gpm+sd", MINI, {"measure": OF_SPACES}, True),
+    }
+
+
+def training_seconds(run: Result) -> float:
+    return run.seconds - float(run.series("seconds_test").sum())
+
+
+def omega(run: Result, space: str, kind: str = "omega") -> np.ndarray:
+    """(tasks, layers) Ω of the real gradients, or with kind="noise" of random ones. NaN where the space was empty."""
+    values = run.series(f"{kind}_{space}")
+    return np.where(values > 0, values, np.nan)
+
+
+def interference_ratios(run: Result, kind: str = "omega") -> np.ndarray:
+    """Ω(I) / Ω(R): (tasks, layers)."""
+    return omega(run, "shared", kind) / omega(run, "residual", kind)
