@@ -67,7 +67,7 @@ def equal_growth(benchmark: str) -> list[Job]:
 
 def api_on_gpm(benchmark: str) -> list[Job]:
     """API with GPM's memory in place of DualGPM's (API Table 3)."""
-    return grid("api-gpm", benchmark, seeds=SEEDS)
+    return grid("api-gpm", benchmark)
 
 
 def api_rivals(benchmark: str) -> list[Job]:

@@ -30,7 +30,7 @@ _COLUMNS = {
 
 
 def _plain_need(row: Published, scale: str) -> Need:
-    one_seed = scale != "paper" and (row.method in SLOW or bool(row.settings))
+    one_seed = scale != "paper" and (row.method in (*SLOW, "api-gpm") or bool(row.settings))  # slow, or an ablation
     return Need(row.method, row.benchmark, row.settings, one_seed)
 
 

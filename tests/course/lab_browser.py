@@ -136,7 +136,7 @@ class Lab:
 
     def darken(self):
         self.page.evaluate("() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }")
-        self.page.wait_for_selector('body[data-jp-theme-light="false"]')
+        self.page.wait_for_selector('body[data-jp-theme-light="false"]', state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def screenshot(self, explorer, path):

@@ -43,9 +43,9 @@ def settings(explorer):
     return explorer.locator(".widget-readout, select").evaluate_all("all => all.map(one => one.value ?? one.innerText)")
 
 
-def check_layout(lab, explorer):
-    output = lab.page.locator(".jp-OutputArea", has=explorer)
-    assert output.locator("img").count() == 1, "the still must not show beside the widget"
+def check_layout(explorer):
+    images = explorer.evaluate("one => one.closest('.jp-OutputArea').querySelectorAll('img').length")
+    assert images == 1, "the still must not show beside the widget"
     clipped = explorer.locator(".widget-label, .widget-readout, button").evaluate_all(
         "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
     )
@@ -60,7 +60,7 @@ def work_controls(lab, explorer):
             lab.move_to_end(explorer, label, end)
             pictures.add(lab.picture(explorer))
             ends.append(settings(explorer))
-            check_layout(lab, explorer)
+            check_layout(explorer)
             if label != "figure":  # the papers' figures differ in height
                 assert explorer.bounding_box()["height"] == pytest.approx(height, abs=1), f"{label} makes the page jump"
         assert ends[0] != ends[1] and len(pictures) > 1, f"{label} does not change the picture"
