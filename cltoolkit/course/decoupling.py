@@ -80,7 +80,7 @@ class DialExplorer(TwoBenchmarks):
             axes.plot(*_points(plain), "s--", color=plots.MUTED, label="plain GPM, over its ε")
             axes.set(xlabel="BWT (further right: less forgotten)", title=" ")
         for run in plain:
-            _label(panels[0], run, "epsilon", plots.MUTED, (12, 3))
+            _label(panels[0], run, "epsilon", plots.MUTED, (-13, 5) if run is plain[0] else (14, 5))
         for letter, colour in SPACES.values():
             panels[0].plot([], [], "o-", color=colour, label=f"SD, moving a dial of {letter}")
         panels[0].plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
@@ -95,7 +95,10 @@ class DialExplorer(TwoBenchmarks):
             for other, (_, colour) in SPACES.items():
                 line = _points(self._along(f"{dial}_{other}", benchmark))
                 axes.plot(*line, "o-", color=colour, alpha=1 if other == space else 0.3)
-            (run,) = having(self._along(f"{dial}_{space}", benchmark), **{f"{dial}_{space}": value})
+            along = self._along(f"{dial}_{space}", benchmark)
+            (run,), loosest = having(along, **{f"{dial}_{space}": value}), along[0 if dial == "epsilon" else -1]
+            if loosest is not run and space == "shared":  # R's points lie too close together for more labels
+                _label(axes, loosest, f"{dial}_{space}", SPACES[space][1], (0, -10))
             axes.plot(run.bwt, run.acc, "o", markersize=13, markerfacecolor="none", markeredgewidth=2, color=plots.INK)
             _label(axes, run, f"{dial}_{space}", plots.INK, (-16, -13))
             mark_trained(axes, _points(self.trained_on(benchmark)).T)

@@ -69,12 +69,15 @@ def work_controls(lab, explorer):
 
 
 def press_buttons(lab, explorer):
-    for label in explorer.get_by_role("button").all_inner_texts():
-        before = lab.picture(explorer)
-        if label != "Reset":
+    for label in explorer.get_by_role("button").filter(has_not_text="Reset").all_inner_texts():
+        before, values = lab.picture(explorer), settings(explorer)
+        lab.press(explorer, label)
+        if label != TRAIN and settings(explorer) == values:  # its values are the first ones, so leave those
+            lab.move_to_end(explorer, labels(explorer)[0], 1)
+            before = lab.picture(explorer)
             lab.press(explorer, label)
-            assert lab.picture(explorer) != before, f"{label} does not change the picture"
-            lab.press(explorer, "Reset")
+        assert lab.picture(explorer) != before, f"{label} does not change the picture"
+        lab.press(explorer, "Reset")
 
 
 def move_while_a_cell_plots(lab, explorer):
