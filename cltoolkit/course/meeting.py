@@ -43,6 +43,8 @@ class MeetingExplorer(Explorer):
         space.set_title("P (blue), Q (orange) and what they share (dark red)")
         angles.set(xlim=(-0.6, 1.6), ylim=(0, 100), yticks=range(0, 91, 15), ylabel="degrees", title="Principal angles")
         angles.set_xticks((0, 1), ("first", "second"))
+        angles.plot([], [], "--", color=plots.INK, linewidth=1, label="tolerance")
+        angles.legend(loc="upper left", borderaxespad=0)
         return sketch, angles
 
     def draw(self, axes: Any, rank: int, turn: int, tilt: int, angle: int) -> str:
