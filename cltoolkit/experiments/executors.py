@@ -99,6 +99,8 @@ def workers_for(
 
 def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
+    # A process's first optimiser loads modules for seconds, which would count towards the first run's time.
+    torch.optim.SGD([torch.zeros(1, device="cpu", requires_grad=True)]).step()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -15,10 +15,10 @@ def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:
     groups = list(needed)
     first = next((runs[0] for runs in groups if runs), None)
     cut = first and len(first.tasks) < first.provenance["benchmark_tasks"]
-    place = groups[0].place + (f", first {len(first.tasks)} tasks" if first and cut else "")
+    name, bracket, stands_for = groups[0].place.partition(" (")
     narrow = axes.get_gridspec().ncols > 1  # type: ignore[union-attr]
-    if narrow and "(" in place:  # a stand-in's long name
-        place = place.replace(" (", "\n(")
+    place = name + (f", first {len(first.tasks)} tasks" if first and cut else "")
+    place += ("\n(" if narrow and bracket else bracket) + stands_for
     axes.set_title(f"{title}\n{place}" if title else place, fontsize=9.5)
     if all(groups):
         return True
