@@ -35,7 +35,7 @@ _STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {  # at quick scale
 }
 _USUAL_SEEDS = {"quick": (0,), "laptop": (0, 1, 2), "paper": (0, 1, 2, 3, 4)}
 TIMED = "timed"  # the subfolder for runs that had the machine to themselves
-_TIMED_TASKS = 4  # below `paper` scale, so that the machine need not stand idle for hours
+_TIMED_TASKS = 3  # below `paper` scale, so that the machine need not stand idle for hours
 
 
 @dataclass(frozen=True)
