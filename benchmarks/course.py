@@ -80,7 +80,7 @@ def main() -> None:
             probe = f"__import__('runpy').run_path({str(Path(__file__).resolve())!r})['measure']({arguments.moves})"
             notebook.cells += map(nbformat.v4.new_code_cell, ("print(__import__('time').time())", probe))
             start = time.time()
-            execute(notebook, CLTOOLKIT_SCALE="quick", CLTOOLKIT_DEVICE="cpu")
+            execute(notebook)
             end, report = ("".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells[-2:])
             print(f"{path.stem}: {float(end) - start:.0f} s\n{report}", end="", flush=True)
 
