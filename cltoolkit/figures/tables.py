@@ -93,7 +93,18 @@ def training_time(found: Found) -> Table:
     ]
     header = ["Seconds, ours", "With SD ÷ without, ours", "Hours, published", "With SD ÷ without, published"]
     machines = sorted({runs[0].provenance["hardware"] for runs in found.values() if runs})
-    return Table(["Benchmark", "Method", "Seeds × tasks", *header], rows, [f"Timed on {each}." for each in machines])
+    notes = [f"Timed on {each}." for each in machines] + _timing_noise(found)
+    return Table(["Benchmark", "Method", "Seeds × tasks", *header], rows, notes)
+
+
+def _timing_noise(found: Found) -> list[str]:
+    first = {key: runs[0].series("seconds_train")[0] for key, runs in found.items() if runs}
+    pairs = [((place, name), (place, f"{name}+sd")) for place, name in first]
+    gaps = [abs(first[with_sd] / first[base] - 1) for base, with_sd in pairs if with_sd in first]
+    if not gaps:
+        return []
+    noise = f"{100 * max(gaps):.0f} %"
+    return [f"Task 1 trains alike with and without SD, yet its times differ by up to {noise}: the machine's noise."]
 
 
 API_TABLES = (

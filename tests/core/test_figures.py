@@ -140,7 +140,9 @@ def test_the_timing_table_sets_each_method_with_sd_against_the_same_without():
     for method, training in (("gpm", 2.0), ("gpm+sd", 3.0), ("trgp+sd", 5.0)):
         seconds = {"seconds_before": 0.0, "seconds_train": training, "seconds_after": 0.0, "seconds_test": 8.0}
         found[CIFAR, method].append(replace(run, tasks=[task | seconds for task in run.tasks]))
-    rows = {row[1]: row[3:] for row in exhibit.build(found).rows if row[0] == CIFAR}
+    table = exhibit.build(found)
+    rows = {row[1]: row[3:] for row in table.rows if row[0] == CIFAR}
+    assert "differ by up to 50 %" in table.notes[-1]
     assert rows["gpm+sd"] == ["60.0", "1.50", "0.36", "1.16"]
     assert (rows["trgp"][:2], rows["trgp+sd"][:2]) == (["not run", ""], ["100.0", ""])
 
