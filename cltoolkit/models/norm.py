@@ -1,5 +1,7 @@
 """The normalisations: BatchNorm for a network that serves many tasks, and LeNet's local response norm."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -61,5 +63,33 @@ class ResponseNorm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         pixels = features.movedim(1, -1)  # (batch, height, width, channels)
-        root = F.linear(pixels * pixels, self.scale * self.neighbours).add_(1).rsqrt()
-        return (pixels * (root * root.sqrt())).movedim(-1, 1)  # x / (1 + α · mean x²)^¾
+        return _Response.apply(pixels, self.scale * self.neighbours)[0].movedim(-1, 1)
+
+
+class _Response(torch.autograd.Function):
+    """y = x z^−¾, where z = 1 + A x². Written out, its backward pass sweeps over x far less often than autograd's."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(pixels: Tensor, mixing: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        root = F.linear(pixels * pixels, mixing).add_(1).rsqrt()  # z^−½
+        factor = root.sqrt() * root
+        return pixels * factor, factor, root
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> None:
+        context.mark_non_differentiable(*output[1:])
+        context.set_materialize_grads(False)
+        context.save_for_backward(*inputs, *output[1:])
+
+    @staticmethod
+    def backward(context: Any, delta: Tensor | None, *unused: None) -> tuple[Tensor | None, None]:
+        if delta is None:
+            return None, None
+        pixels, mixing, factor, root = context.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative must see that these depend on x
+            _, factor, root = _Response.forward(pixels, mixing)
+        direct = delta * factor
+        through_z = (direct * pixels).mul_(root).mul_(root) @ mixing
+        return torch.addcmul(direct, through_z, pixels, value=-1.5), None

@@ -13,6 +13,7 @@ from torch import nn
 
 from cltoolkit.models import NETWORKS, build_network, input_rows, inputs
 from cltoolkit.models.layers import Dropout
+from cltoolkit.models.norm import ResponseNorm
 from cltoolkit.settings import Settings
 from cltoolkit.trainers import evaluate
 
@@ -240,3 +241,12 @@ def test_batch_statistics_are_taken_from_shuffled_test_batches():
 def test_a_last_batch_of_one_does_not_break_batchnorm():
     trainer = trained("dualgpm", "alexnet", tiny_benchmark(19, train=17), norm="batch", validation=0.0, learn=1)
     assert trainer.result.tasks[0]["loss"] > 0
+
+
+def test_the_response_norm_has_torchs_values_and_derivatives():
+    ours, theirs = ResponseNorm(6, 4, alpha=0.8).double(), nn.LocalResponseNorm(4, alpha=0.8)  # far from the identity
+    features = torch.randn(2, 6, 3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(ours(features), theirs(features))
+    torch.testing.assert_close(torch.func.jacrev(ours)(features), torch.func.jacrev(theirs)(features))
+    assert torch.autograd.gradcheck(ours, features.requires_grad_())
+    assert torch.autograd.gradgradcheck(ours, features)
