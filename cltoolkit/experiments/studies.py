@@ -120,6 +120,17 @@ def baselines(benchmark: str) -> list[Job]:
     return [job for method in methods for job in grid(method, benchmark, seeds=(0,) if method in SLOW else SEEDS)]
 
 
+def authors_choices(method: str, benchmark: str) -> dict[str, Any]:
+    """What a `paper` run needs, beyond its preset, to be set beside the published one."""
+    return {"growing": "convolutions"} if (method, benchmark) == ("api", "cifar100-sup") else {}  # as in their LeNet
+
+
+def headline(benchmark: str) -> list[Job]:
+    """The papers' own methods at `paper` scale, with one seed. Each run takes hours on a CPU."""
+    methods = ["dualgpm", "api"] + ["gpm+sd"] * (benchmark != "cifar100-sup")  # SD's paper does not use that one
+    return [Job(method, benchmark, "paper", settings=authors_choices(method, benchmark)) for method in methods]
+
+
 def baseline_settings(benchmark: str) -> list[Job]:
     """Tuning: three values of one setting for every comparison method, on the first five tasks."""
     scale = choose_scale(benchmark, None)
@@ -152,7 +163,7 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        baselines,
+        *(baselines, headline),
         *(angles, rates, thresholds, baseline_settings),
     )
 }
