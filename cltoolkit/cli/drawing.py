@@ -32,18 +32,23 @@ def _figures(options: argparse.Namespace) -> int:
         machinery = {"device": options.device, "workers": options.workers, "scheduler": options.scheduler}
         report = figures.retrain(chosen, source, options.benchmarks, partial(print, flush=True), **machinery)
         print(report)
+    at_paper_scale = []
     for each in chosen:
         gallery.write(each, source, out)
         found = each.find(source).values()
-        print(f"{each.name:12}{source.describe(found)}" + "; partly not run" * (any(found) and not all(found)))
-    if not options.names and not gallery.write_gallery(chosen, out):
+        line = f"{each.name:12}{source.describe(found)}" + "; partly not run" * (any(found) and not all(found))
+        if source == figures.Source() and gallery.write_at_paper_scale(each, out):
+            at_paper_scale.append(each.name)
+            line += "; also at paper scale"
+        print(line)
+    if not options.names and not gallery.write_gallery(chosen, out, at_paper_scale):
         print("The folder has a README.md of its own, so no gallery was written.")
     print(f"Written to {out}")
     return int(bool(report.failures))
 
 
 def _folders(options: argparse.Namespace) -> tuple[Path, Path]:
-    """Where the runs are, and where the figures go. Only those of the laptop records go to `figures` unasked."""
+    """Where the runs are, and where the figures go. Only those of all the laptop records go to `figures` unasked."""
     if options.record and (options.runs or options.epochs or not options.retrain):
         raise ValueError(
             "--record adds whole runs to the shipped ones. Give it with --retrain, and no --runs or --epochs."
@@ -53,7 +58,8 @@ def _folders(options: argparse.Namespace) -> tuple[Path, Path]:
     if options.runs or (options.retrain and not options.record):
         runs = options.runs or Path("runs")
         return runs, options.out or runs / f"figures-{options.scale}"
-    return RECORDS, options.out or Path("figures" if options.scale == "laptop" else f"figures-{options.scale}")
+    usual = options.scale == "laptop" and not options.seeds and not options.epochs
+    return RECORDS, options.out or Path("figures" if usual else f"figures-{options.scale}")
 
 
 def add_commands(commands: Commands) -> None:

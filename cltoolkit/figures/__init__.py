@@ -2,9 +2,9 @@
 
 from cltoolkit.checks import check_name
 from cltoolkit.figures.api_figures import API_FIGURES
-from cltoolkit.figures.claims import scoreboard
 from cltoolkit.figures.exhibit import Exhibit
 from cltoolkit.figures.retraining import retrain
+from cltoolkit.figures.scoreboard import scoreboard
 from cltoolkit.figures.sd_figures import SD_FIGURES
 from cltoolkit.figures.sources import Source
 from cltoolkit.figures.table import Table

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,7 +10,7 @@ from matplotlib.axes import Axes
 from cltoolkit import plots
 from cltoolkit.experiments.studies import GROWTH
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
-from cltoolkit.figures.needs import over_epsilon, training_seconds
+from cltoolkit.figures.needs import over_epsilon, plain, training_seconds
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, FIVE, MINI, SUPER, Need, Runs
 from cltoolkit.plots import Picture
@@ -21,8 +20,9 @@ _MEMORIES = ("gpm", "dualgpm", "api")
 _TIMED = ("gpm", "api", "trgp", "fs-dgpm")
 
 
-def _each(methods: Sequence[str], *benchmarks: str, **options: Any) -> dict[tuple[str, str], Need]:
-    return {(benchmark, method): Need(method, benchmark, **options) for benchmark in benchmarks for method in methods}
+def _each(methods: Sequence[str], *benchmarks: str, timed: bool = False) -> dict[tuple[str, str], Need]:
+    need = partial(Need, timed=True) if timed else plain
+    return {(benchmark, method): need(method, benchmark) for benchmark in benchmarks for method in methods}
 
 
 def _on(found: Found, benchmark: str) -> dict[str, Runs]:
@@ -65,19 +65,20 @@ def gain_over_gpm(found: Found) -> Picture:
     figure, panels = plots.new_figure(2, size=(9, 3.7), width_ratios=(3, 2))
     for axes, benchmark in zip(panels, (CIFAR, MINI), strict=True):
         groups = _on(found, benchmark)
-        if ready(axes, "", groups.values()):
+        needed = [groups["gpm"], groups["api"]]
+        if ready(axes, "TRGP not run" * (all(needed) and not groups["trgp"]), needed):
             _draw_gains(axes, groups)
     legend(figure)
     return figure
 
 
 def _draw_gains(axes: Axes, groups: dict[str, Runs]) -> None:
-    plain = {run.seed: run.accuracy[-1] for run in groups["gpm"]}
+    base = {run.seed: run.accuracy[-1] for run in groups["gpm"]}
     axes.axhline(0, color=plots.MUTED, linewidth=0.8)
     for method in ("api", "trgp"):
-        if paired := [run for run in groups[method] if run.seed in plain]:
-            plots.curve(axes, paired, lambda run: run.accuracy[-1] - plain[run.seed])
-    axes.set(xlabel="task", ylabel="points above GPM")
+        if paired := [run for run in groups[method] if run.seed in base]:
+            plots.curve(axes, paired, lambda run: run.accuracy[-1] - base[run.seed])
+    axes.set(xlabel="task", ylabel=f"points above {'DualGPM' if groups['gpm'].derived else 'GPM'}")
 
 
 def _bases(axes: Axes, groups: dict[str, Runs], layer: int) -> None:

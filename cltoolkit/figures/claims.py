@@ -1,23 +1,19 @@
-"""The scoreboard: each claim of the two papers, its published effect, ours, and a verdict."""
+"""Each claim of the two papers: its published effect, and how ours is measured."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 
-from cltoolkit.experiments.studies import BASES, EQUAL_CHANNELS, SLOW
-from cltoolkit.figures.effects import RULE, Effect, gap, paired, seed_noise
-from cltoolkit.figures.exhibit import Found, Needs, exhibit
-from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, variant
+from cltoolkit.experiments.studies import EQUAL_CHANNELS, SLOW
+from cltoolkit.figures.effects import Effect, gap, paired
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, variant
 from cltoolkit.figures.published import published, published_table
-from cltoolkit.figures.sources import CIFAR, CIFAR_10, Need, Runs
-from cltoolkit.figures.table import Table, number
+from cltoolkit.figures.sources import CIFAR, CIFAR_10, SUPER, Need, Runs
 from cltoolkit.results import Result
 
 Noise = Callable[[str, Result], float]  # of this score, after as many tasks as this run has
-_NOISE = {("noise", base + suffix): Need(base + suffix) for base in BASES for suffix in ("", "+sd")}
 _RIVALS = [row.method for row in published_table("api", 1) if row.benchmark == CIFAR and row.method != "api"]
 _EQUAL = [f"api-equal C={C}" for C in EQUAL_CHANNELS]
 
@@ -77,7 +73,7 @@ def _published_gap(paper: str, table: int | str, first: str, second: str, score:
 
 
 def _api_claims(scale: str) -> list[Claim]:
-    api, gpm, dual = Need("api"), Need("gpm"), Need("dualgpm")
+    api, gpm, dual = Need("api"), plain("gpm"), Need("dualgpm")
     one_seed = scale != "paper"
     size = {method: published("api", 9, method, "mean_memory") for method in ("gpm", "dualgpm", "api")}
     added, acc = ([published("api", 4, label, measure) for label in _EQUAL] for measure in ("added", "acc"))
@@ -86,7 +82,7 @@ def _api_claims(scale: str) -> list[Claim]:
             "DualGPM is as accurate as GPM",
             "gap in ACC",
             _published_gap("api", 1, "dualgpm", "gpm"),
-            [dual, gpm],
+            [dual, Need("gpm")],  # a run of its own, or the gap would be zero by construction
             _gap_in("acc"),
             (-1.5, 1.5),
         ),
@@ -112,6 +108,13 @@ def _api_claims(scale: str) -> list[Claim]:
         ),
         Claim(
             "API beats DualGPM", "gap in ACC", _published_gap("api", 1, "api", "dualgpm"), [api, dual], _gap_in("acc")
+        ),
+        Claim(
+            "API beats DualGPM on CIFAR100-sup",
+            "gap in ACC",
+            _published_gap("api", 1, "api", "dualgpm", at=SUPER),
+            [Need("api", SUPER), Need("dualgpm", SUPER)],
+            _gap_in("acc"),
         ),
         Claim("API gains most on late tasks", "gain over GPM, second half less first", None, [api, gpm], _late_gain),
         Claim(
@@ -147,7 +150,7 @@ def _sd_claims(scale: str) -> list[Claim]:
                 f"SD helps {name}",
                 "gap in ACC",
                 _published_gap("sd", 1, f"{name.lower()}+sd", name.lower()),
-                [Need(f"{name.lower()}+sd"), Need(name.lower())],
+                [Need(f"{name.lower()}+sd"), plain(name.lower())],
                 _gap_in("acc"),
             )
             for name in ("GPM", "TRGP", "Adam-NSCL")
@@ -178,34 +181,3 @@ def _sd_claims(scale: str) -> list[Claim]:
 
 def claims(scale: str) -> list[Claim]:
     return _api_claims(scale) + _sd_claims(scale)
-
-
-def _needs(scale: str) -> Needs:
-    own = {(claim.text, place): need for claim in claims(scale) for place, need in enumerate(claim.needs)}
-    return {**_NOISE, **own}
-
-
-def _range(low: float, high: float) -> str:
-    return f"> {low:g}" if high == math.inf else f"< {high:g}" if low == -math.inf else f"within ±{high:g}"
-
-
-def _row(claim: Claim, found: Mapping[object, Runs]) -> list[str]:
-    def noise(score: str, run: Result) -> float:
-        return seed_noise((found[key] for key in _NOISE), attrgetter(score), len(run.tasks))
-
-    groups = [found[claim.text, place] for place in range(len(claim.needs))]
-    signed, ours = claim.digits == 1, ["not run", "", ""]
-    if all(groups):
-        effect = claim.effect(groups, noise)
-        error = f" ± {effect.error:.{claim.digits}f}" if math.isfinite(effect.error) else ""
-        made = f"{min(map(len, groups))} × {len(groups[0][0].tasks)}"
-        ours = [number(effect.value, claim.digits, signed) + error, made, effect.verdict(*claim.within)]
-    theirs = "a picture only" if claim.published is None else number(claim.published, claim.digits, signed)
-    return [claim.text, claim.measured, _range(*claim.within), theirs, *ours]
-
-
-@exhibit("scoreboard", "the papers' claims", "Which claims our runs bear out, by one stated rule.", _needs)
-def scoreboard(found: Found) -> Table:
-    some = next(iter(found.values()))
-    header = ["Claim", "Measured as", "True if", "Published", "Ours", "Fewest seeds × tasks", "Verdict"]
-    return Table(header, [_row(claim, found) for claim in claims(some.scale)], [f"On {some.place}.", RULE])

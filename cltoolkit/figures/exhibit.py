@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cltoolkit.figures import derived
 from cltoolkit.figures.sources import Need, Runs, Source
 from cltoolkit.figures.table import Table
 from cltoolkit.plots import Picture, drawing
@@ -32,11 +33,7 @@ class Exhibit:
         return f"{paper.upper()} {'Fig.' if self.is_figure else 'Table'} {number}" if rest else paper.title()
 
     def find(self, source: Source) -> Found:
-        needs = self.needs(source.scale)
-        return {
-            key: Runs(source.results(need), source.scale, source.place(need.benchmark), source.command(self.name))
-            for key, need in needs.items()
-        }
+        return {key: source.runs(need, self.name) for key, need in self.needs(source.scale).items()}
 
     def make(self, source: Source | None = None) -> Picture | Table:
         """The figure or table, from the shipped `laptop` records unless `source` says otherwise."""
@@ -47,7 +44,8 @@ class Exhibit:
             made = self.build(found)
             if isinstance(made, Picture):
                 made.suptitle(heading, x=0.005, ha="left", weight="bold", fontsize=11)
-                made.note(origin + "; shaded: range over seeds" * any(len(runs) > 1 for runs in found.values()))
+                origin += "; shaded: range over seeds" * any(len(runs) > 1 for runs in found.values())
+                made.note(origin + f"\n{derived.NOTE}" * any(runs.derived for runs in found.values()))
                 return made
         notes = [f"Ours: {origin}.", *made.notes]
         if source.scale != "paper":

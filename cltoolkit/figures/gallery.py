@@ -1,14 +1,17 @@
 """Writing figures and tables to a folder."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from cltoolkit.figures.exhibit import Exhibit
+from cltoolkit.figures.scoreboard import scoreboard
 from cltoolkit.figures.sources import Source
 from cltoolkit.figures.table import Table
 from cltoolkit.files import write_atomically
+from cltoolkit.plots import Picture
 
+PAPER_SCALE = "paper"  # the subfolder
 _MARK = "<!-- Written by `cltoolkit figures`. -->"
 _INTRODUCTION = """# The papers' figures and tables
 
@@ -21,7 +24,23 @@ scale the sweeps are smaller than the papers', and SD's take the first ten tasks
 
 def write(exhibit: Exhibit, source: Source, folder: Path) -> None:
     """A figure as PNG and PDF, or a table as Markdown, CSV and LaTeX."""
-    made, contents = exhibit.make(source), {}
+    _save(exhibit.make(source), exhibit.name, folder)
+
+
+def write_at_paper_scale(exhibit: Exhibit, folder: Path) -> bool:
+    """The same from the records at `paper` scale, into a subfolder, if they fill any of it. Returns whether they do."""
+    source = Source("paper")
+    if exhibit is scoreboard or not any(exhibit.find(source).values()):  # the scoreboard has those rows already
+        return False
+    made = exhibit.make(source)
+    if isinstance(made, Picture) and not any(axes.has_data() for axes in made.axes):
+        return False
+    _save(made, exhibit.name, folder / PAPER_SCALE)
+    return True
+
+
+def _save(made: Picture | Table, name: str, folder: Path) -> None:
+    contents = {}
     if isinstance(made, Table):
         contents = {"md": made.markdown().encode(), "csv": made.csv().encode(), "tex": made.latex().encode()}
     else:
@@ -31,21 +50,28 @@ def write(exhibit: Exhibit, source: Source, folder: Path) -> None:
             made.set_layout_engine("none")  # the layout is most of the work, and holds for both
             contents[suffix] = buffer.getvalue()
     for suffix, content in contents.items():
-        write_atomically(folder / f"{exhibit.name}.{suffix}", content)
+        write_atomically(folder / f"{name}.{suffix}", content)
 
 
-def gallery(exhibits: Iterable[Exhibit]) -> str:
+def _shown(exhibit: Exhibit, folder: str = "") -> str:
+    path = folder + exhibit.name
+    return f"![{exhibit.title}]({path}.png)" if exhibit.is_figure else f"[The table]({path}.md)"
+
+
+def gallery(exhibits: Iterable[Exhibit], at_paper_scale: Collection[str] = ()) -> str:
     parts = [f"{_MARK}\n{_INTRODUCTION}"]
     for each in exhibits:
-        shown = f"![{each.title}]({each.name}.png)" if each.is_figure else f"[The table]({each.name}.md)"
+        shown = _shown(each) + f"\n\nAt `paper` scale:\n\n{_shown(each, f'{PAPER_SCALE}/')}" * (
+            each.name in at_paper_scale
+        )
         parts.append(f"## {each.label}: {each.title}\n\n{each.look_for} `cltoolkit figures {each.name}`\n\n{shown}\n")
     return "\n".join(parts)
 
 
-def write_gallery(exhibits: Iterable[Exhibit], folder: Path) -> bool:
+def write_gallery(exhibits: Iterable[Exhibit], folder: Path, at_paper_scale: Collection[str] = ()) -> bool:
     """As the folder's README, unless it has one that is not ours. Returns whether it was written."""
     path = folder / "README.md"
     if path.exists() and not path.read_bytes().startswith(_MARK.encode()):
         return False
-    write_atomically(path, gallery(exhibits).encode())
+    write_atomically(path, gallery(exhibits, at_paper_scale).encode())
     return True

@@ -10,6 +10,11 @@ from cltoolkit.figures.sources import CIFAR, MINI, Need
 from cltoolkit.results import Result
 
 
+def plain(method: str, benchmark: str = CIFAR) -> Need:
+    """A method at its preset, for anything but a comparison of GPM's accuracy with DualGPM's."""
+    return Need(method, benchmark, derivable=method == "gpm")
+
+
 def over_epsilon(scale: str) -> Needs:
     values, tasks = ((0.97, 0.975, 0.98, 0.985, 0.99, 0.995), 20) if scale == "paper" else (EPSILONS, EPSILON_TASKS)
     return {value: Need("dualgpm", CIFAR, {"epsilon": value, "ramp": 0.0, "tasks": tasks}) for value in values}

@@ -38,7 +38,8 @@ def lines(
     if not ready(axes, title, groups.values()):
         return False
     for runs in groups.values():
-        plots.curve(axes, runs, measure, markersize=3.5)
+        label = f"{runs[0].method}, derived\nfrom dualgpm" if runs.derived else runs[0].method
+        plots.curve(axes, runs, measure, markersize=3.5, label=label)
     axes.set(xlabel=xlabel, ylabel=ylabel)
     return True
 

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 from cltoolkit import plots
 from cltoolkit.experiments.studies import GPM_ZETAS
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
-from cltoolkit.figures.needs import dials, interference_ratios, interfering, variant
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, plain, variant
 from cltoolkit.figures.panels import legend, lines, ready
-from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI, Need
+from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI
 from cltoolkit.plots import Picture
 from cltoolkit.plots.accuracy import MEASURES, Measure
 from cltoolkit.plots.scheme import SPACES
@@ -69,7 +69,7 @@ def interference(found: Found) -> Picture:
     "sd_fig06",
     "GPM with and without Space Decoupling",
     "With SD the protected space should grow more slowly, ACC should be higher, and BWT no lower.",
-    {(where, method): Need(method, where) for where in (CIFAR, CIFAR_10, MINI) for method in ("gpm", "gpm+sd")},
+    {(where, method): plain(method, where) for where in (CIFAR, CIFAR_10, MINI) for method in ("gpm", "gpm+sd")},
 )
 def with_and_without(found: Found) -> Picture:
     figure, rows = plots.new_figure(3, 3, size=(9, 7.4))

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from cltoolkit.checks import check_count, check_name
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.presets import SCALES
 from cltoolkit.experiments.records import RECORDS, records_of
+from cltoolkit.experiments.studies import authors_choices
+from cltoolkit.figures.derived import DERIVED, as_gpm
 from cltoolkit.results import Result, load_result
 
 CIFAR, CIFAR_10, SUPER, MINI, FIVE = (
@@ -47,6 +49,7 @@ class Need:
     settings: Mapping[str, Any] = field(default_factory=dict)
     one_seed: bool = False  # as for the points of a sweep
     timed: bool = False  # its seconds are shown, so it must run alone
+    derivable: bool = False  # for "gpm": without runs of its own, DualGPM's will do
 
 
 class Runs(list[Result]):
@@ -57,6 +60,10 @@ class Runs(list[Result]):
         self.scale = scale
         self.place = place  # the benchmark, as a title names it
         self.command = command  # that makes the missing runs
+
+    @property
+    def derived(self) -> bool:
+        return any(run.origin == DERIVED for run in self)
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ class Source:
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
+        if self.scale == "paper":
+            settings = authors_choices(need.method, benchmark)
         settings = {**settings, **need.settings, "epochs": self.epochs}
         if need.timed and self.scale != "paper":
             settings["tasks"] = _TIMED_TASKS
@@ -91,6 +100,13 @@ class Source:
         if self.folder == RECORDS:
             return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
         return [load_result(path) for job in jobs if (path := folder / f"{job.name}.json").exists()]
+
+    def runs(self, need: Need, exhibit: str) -> Runs:
+        """The need's results, or those that may stand in for them, as an exhibit of this name is given them."""
+        results = self.results(need)
+        if need.derivable and not results:
+            results = [as_gpm(run) for run in self.results(replace(need, method="dualgpm"))]
+        return Runs(results, self.scale, self.place(need.benchmark), self.command(exhibit))
 
     def command(self, name: str) -> str:
         """The command that makes an exhibit's missing runs."""

@@ -19,7 +19,7 @@ class _Column(NamedTuple):
     digits: int = 1
 
 
-_COLUMNS = {
+COLUMNS = {
     "acc": _Column("ACC (%)", lambda run: run.acc),
     "bwt": _Column("BWT", lambda run: run.bwt),
     "capacity": _Column("Capacity (%)", lambda run: run.capacity[-1], 0),
@@ -46,20 +46,20 @@ def _table(
     paper: str, number: int, title: str, look_for: str, need: Callable[[Published, str], Need] = _plain_need
 ) -> Exhibit:
     rows = published_table(paper, number)
-    measures = [name for name in _COLUMNS if rows[0].printed[name]]
+    measures = [name for name in COLUMNS if rows[0].printed[name]]
 
     def needs(scale: str) -> Needs:
         return {(row.benchmark, row.label): need(row, scale) for row in rows if row.method in METHODS}
 
     def build(found: Found) -> Table:
         places = {benchmark: runs.place for (benchmark, _), runs in found.items()}
-        header = [f"{_COLUMNS[name].heading}, {whose}" for whose in ("ours", "published") for name in measures]
+        header = [f"{COLUMNS[name].heading}, {whose}" for whose in ("ours", "published") for name in measures]
         lines = []
         for row in rows:
             runs = found.get((row.benchmark, row.label))
             ours = ["published only" if runs is None else "not run"] * len(measures)
             if runs:
-                columns = [_COLUMNS[name] for name in measures]
+                columns = [COLUMNS[name] for name in measures]
                 ours = [spread([column.measure(run) for run in runs], column.digits) for column in columns]
             theirs = [row.printed[name].replace("±", " ± ").replace("-", "−") for name in measures]
             lines.append([places.get(row.benchmark, TITLES[row.benchmark]), row.label, _extent(runs), *ours, *theirs])
