@@ -4,31 +4,36 @@ python scripts/tabulate_records.py
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import cltoolkit as cl
 from cltoolkit.experiments.baseline_presets import CANDIDATES
+from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.studies import headline
+from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
+from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
 from cltoolkit.figures.table import Table, number, spread
+from cltoolkit.figures.tables import COLUMNS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "presets.md"]
 PLACE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-CIFAR = "split-cifar100"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return Table(header, list(rows)).markdown()
 
 
-def as_published(method: str) -> str:
+def as_published(method: str, benchmark: str = CIFAR) -> str:
     """ACC / BWT from Table 1 of API, or of SD for the methods that SD builds on or that API lacks."""
     for paper in ("sd", "api") if method in ("gpm", "trgp") else ("api", "sd"):
         for row in published_table(paper, 1):
-            if (row.benchmark, row.label) == (CIFAR, method):
+            if (row.benchmark, row.label) == (benchmark, method):
                 return f"{number(row.value('acc'))} / {number(row.value('bwt'))} ({paper.upper()})"
     return ""
 
@@ -43,6 +48,45 @@ def scores(methods: Iterable[str]) -> str:
         )
         rows.append((f"`{method}`", len(runs), *ours, memory, as_published(method)))
     return table(("Method", "Seeds", "ACC", "BWT", "Memory", "Published ACC / BWT, at full scale"), rows)
+
+
+def at_paper_scale() -> str:
+    jobs = [job for benchmark in (SUPER, CIFAR) for job in headline(benchmark)]
+    rows = []
+    for job in jobs:
+        runs, place, method = records_of(job), job.benchmark_name, job.method_name
+        ours = ["not run", ""]
+        if runs:
+            ours = [spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)]
+        seeds = ", ".join(str(run.seed) for run in runs)
+        rows.append([TITLES[place], f"`{method}`", seeds, *ours, as_published(method, place)])
+    runs = [run for job in jobs for run in records_of(job)]
+    machines = " and ".join(sorted({_machine(run.provenance) for run in runs}))
+    hours = [f"{extreme(run.seconds for run in runs) / 3600:.1f}" for extreme in (min, max)]
+    header = ("Benchmark", "Method", "Seed", "ACC", "BWT", "Published ACC / BWT")
+    return f"{table(header, rows)}\nEach run took {' to '.join(hours)} hours, on {machines}.\n"
+
+
+def _machine(provenance: Mapping[str, Any]) -> str:
+    threads = provenance["threads"]
+    return provenance["hardware"] + f" ({threads} thread{'s' * (threads > 1)})" * (provenance["device"] == "cpu")
+
+
+def sizes() -> str:
+    """Every size that the API paper prints for the headline methods."""
+    rows = []
+    for source, measure in ((9, "mean_memory"), (3, "memory"), (4, "added"), (8, "capacity"), (2, "capacity")):
+        column = COLUMNS[measure]
+        for row in published_table("api", source):
+            if row.label not in ("gpm", "dualgpm", "api") or (row.label, measure) == ("gpm", "capacity"):
+                continue
+            if runs := Source("paper").runs(plain(row.method, row.benchmark), ""):
+                ours = float(np.mean([column.measure(run) for run in runs]))
+                method = f"`{row.method}`" + ", derived" * runs.derived
+                theirs = f"{row.printed[measure]} (Table {source})"
+                ratio = number(ours / row.value(measure), 2)
+                rows.append([runs.place, method, column.heading, number(ours, column.digits), theirs, ratio])
+    return table(("Benchmark", "Method", "Size", "Ours", "Published, in the API paper", "Ratio"), rows)
 
 
 def baseline_tuning() -> str:
@@ -79,6 +123,8 @@ def _plain(value: object) -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     "headline": lambda: scores(("finetune", "dualgpm", "api", "gpm", "gpm+sd")),
+    "paper": at_paper_scale,
+    "sizes": sizes,
     "methods": lambda: scores(method for method in cl.METHODS if not method.startswith("api-")),
     "baselines": baseline_tuning,
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),

@@ -15,7 +15,9 @@ from PIL import Image
 import cltoolkit as cl
 from cltoolkit import cli, figures
 from cltoolkit.experiments.records import RECORDS
+from cltoolkit.experiments.studies import headline
 from cltoolkit.figures import gallery, retraining
+from cltoolkit.figures.derived import as_gpm
 from cltoolkit.figures.effects import FAILS, HOLDS, UNCLEAR, Effect, gap, seed_noise
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import Runs
@@ -44,11 +46,61 @@ def test_everything_is_drawn_from_the_records_and_the_committed_copies_are_curre
     expected = {f"{name}.{suffix}" for name in pictures for suffix in ("png", "pdf")}
     expected |= {f"{name}.{suffix}" for name in tables for suffix in ("md", "csv", "tex")}
     out = tmp_path / "figures"
-    assert {path.name for path in out.iterdir()} == expected | {"README.md"}
-    for name in pictures:
-        assert Image.open(out / f"{name}.png").size == Image.open(ROOT / "figures" / f"{name}.png").size
-    for path in out.glob("*.md"):
-        assert path.read_bytes() == (ROOT / "figures" / path.name).read_bytes(), "run cltoolkit figures"
+    assert {path.name for path in out.iterdir()} == expected | {"README.md", "paper"}
+    for path in out.rglob("*.png"):
+        assert Image.open(path).size == Image.open(ROOT / path.relative_to(tmp_path)).size
+    for path in out.rglob("*.md"):
+        assert path.read_bytes() == (ROOT / path.relative_to(tmp_path)).read_bytes(), "run cltoolkit figures"
+
+
+def test_a_choice_of_seeds_leaves_the_usual_figures_alone(command, tmp_path):
+    assert command("api_table2 --seeds 1")[0] == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["figures-laptop"]
+
+
+def test_gpm_derived_from_dualgpm_stores_what_a_run_of_gpm_does():
+    gpm, dual = (cl.run(name, "rotated-fashion", tasks=6, epochs=1, epsilon=0.995) for name in ("gpm", "dualgpm"))
+    assert dual.memory[-1] < 0.9 * gpm.memory[-1]
+    assert as_gpm(dual).memory == pytest.approx(gpm.memory, rel=0.02)
+    assert np.abs(as_gpm(dual).stored - gpm.stored).max() <= 1
+
+
+@pytest.fixture
+def three_runs(tmp_path):
+    """A folder of laptop records, filed as the one-seed headline runs at `paper` scale."""
+    for job in headline(CIFAR):
+        cl.recorded(job.method, CIFAR)[0].save(tmp_path / f"{job.name}.json")
+    return figures.Source("paper", folder=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["api_fig04", "api_fig05", "api_fig08", "api_fig10", "sd_fig06"])
+def test_without_a_run_of_gpm_it_is_derived_and_the_figure_says_so(name, three_runs):
+    picture = figures.make(name, three_runs)
+    assert picture.axes[0].lines and "GPM is derived from DualGPM" in picture.get_supxlabel()
+    assert "gpm" not in [line.get_label() for axes in picture.axes for line in axes.lines]
+    missing = retraining.missing_jobs([figures.EXHIBITS[name]], three_runs, [CIFAR])[three_runs.folder]
+    assert ("gpm", 0) in [(job.method, job.seed) for job in missing]
+
+
+def test_one_seed_at_paper_scale_borrows_its_noise_and_never_compares_dualgpm_with_itself(three_runs):
+    table = figures.make("scoreboard", three_runs)
+    ours = {row[0]: row[4] for row in table.rows}
+    assert ours["DualGPM is as accurate as GPM"] == "not run"
+    variances = [
+        np.var([run.acc for run in cl.recorded(base + suffix, CIFAR)], ddof=1)
+        for base in ("gpm", "api", "trgp", "adam-nscl")
+        for suffix in ("", "+sd")
+    ]
+    api, dual = (cl.recorded(name, CIFAR)[0].acc for name in ("api", "dualgpm"))
+    assert ours["API beats DualGPM"] == f"{api - dual:+.1f} ± {2 * np.sqrt(2 * np.mean(variances)):.1f}"
+    assert "a single recorded laptop run" in table.markdown() and "GPM is derived" in table.markdown()
+
+
+def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():
+    rows = {row[0]: row for row in figures.make("scoreboard").rows}
+    dual, api = cl.study("headline", "cifar100-sup")
+    row = rows["API beats DualGPM on CIFAR100-sup, at paper scale"]
+    assert row[4].replace("−", "-").startswith(f"{api.acc - dual.acc:+.1f} ± ") and row[5] == "1 × 20"
 
 
 def test_a_figure_plots_the_records_own_numbers():

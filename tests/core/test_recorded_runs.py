@@ -18,10 +18,11 @@ ROOT = Path(__file__).resolve().parents[2]
 CIFAR, BUNDLED = "split-cifar100", "rotated-fashion"
 TEN_TASKS, SUPER = "split-cifar100-10", "cifar100-sup"
 SHIPPED = [
-    *((name, CIFAR) for name in STUDIES),
+    *((name, CIFAR) for name in STUDIES if name != "headline"),
     *((name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials", "baseline-settings")),
     ("sd-pairs", TEN_TASKS),
     ("api-rivals", SUPER),
+    ("headline", SUPER),
 ]
 
 
