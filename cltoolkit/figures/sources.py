@@ -84,13 +84,15 @@ class Source:
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
-        if self.scale == "paper":
-            settings = authors_choices(need.method, benchmark)
         settings = {**settings, **need.settings, "epochs": self.epochs}
         if need.timed and self.scale != "paper":
             settings["tasks"] = _TIMED_TASKS
         seeds = self.seeds[:1] if need.one_seed or need.timed else self.seeds
-        return [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
+        jobs = [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
+        choices = authors_choices(need.method, benchmark) if self.scale == "paper" else {}
+        if not choices or any((self.folder_for(need) / f"{job.name}.json").exists() for job in jobs):
+            return jobs  # a folder begun with the bare preset goes on with it, so that its seeds are alike
+        return [replace(job, settings=choices | settings) for job in jobs]
 
     def folder_for(self, need: Need) -> Path:
         return self.folder / TIMED if need.timed else self.folder

@@ -20,7 +20,7 @@ from cltoolkit.figures import gallery, retraining
 from cltoolkit.figures.derived import as_gpm
 from cltoolkit.figures.effects import FAILS, HOLDS, UNCLEAR, Effect, gap, seed_noise
 from cltoolkit.figures.published import published
-from cltoolkit.figures.sources import Runs
+from cltoolkit.figures.sources import Need, Runs
 
 ROOT = Path(__file__).resolve().parents[2]
 CIFAR = "split-cifar100"
@@ -101,6 +101,15 @@ def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():
     dual, api = cl.study("headline", "cifar100-sup")
     row = rows["API beats DualGPM on CIFAR100-sup, at paper scale"]
     assert row[4].replace("−", "-").startswith(f"{api.acc - dual.acc:+.1f} ± ") and row[5] == "1 × 20"
+
+
+def test_a_folder_begun_without_the_authors_choices_is_drawn_and_continued_without_them(tmp_path):
+    source, need = figures.Source("paper", folder=tmp_path), Need("api", "cifar100-sup")
+    assert {job.all_settings["growing"] for job in source.jobs(need)} == {"convolutions"}
+    bare = [cl.Job("api", "cifar100-sup", "paper", seed) for seed in range(5)]
+    cl.recorded("api", "cifar100-sup")[0].save(tmp_path / f"{bare[0].name}.json")
+    assert len(source.results(need)) == 1
+    assert [job.name for job in source.jobs(need)] == [job.name for job in bare]
 
 
 def test_a_figure_plots_the_records_own_numbers():
