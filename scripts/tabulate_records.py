@@ -52,7 +52,7 @@ def scores(methods: Iterable[str]) -> str:
 
 def at_paper_scale() -> str:
     jobs = [job for benchmark in (SUPER, CIFAR) for job in headline(benchmark)]
-    rows = []
+    rows, every_run = [], []
     for job in jobs:
         runs, place, method = records_of(job), job.benchmark_name, job.method_name
         ours = ["not run", ""]
@@ -60,9 +60,9 @@ def at_paper_scale() -> str:
             ours = [spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)]
         seeds = ", ".join(str(run.seed) for run in runs)
         rows.append([TITLES[place], f"`{method}`", seeds, *ours, as_published(method, place)])
-    runs = [run for job in jobs for run in records_of(job)]
-    machines = " and ".join(sorted({_machine(run.provenance) for run in runs}))
-    hours = [f"{extreme(run.seconds for run in runs) / 3600:.1f}" for extreme in (min, max)]
+        every_run += runs
+    machines = " and ".join(sorted({_machine(run.provenance) for run in every_run}))
+    hours = [f"{extreme(run.seconds for run in every_run) / 3600:.1f}" for extreme in (min, max)]
     header = ("Benchmark", "Method", "Seed", "ACC", "BWT", "Published ACC / BWT")
     return f"{table(header, rows)}\nEach run took {' to '.join(hours)} hours, on {machines}.\n"
 

@@ -61,9 +61,9 @@ def _shown(exhibit: Exhibit, folder: str = "") -> str:
 def gallery(exhibits: Iterable[Exhibit], at_paper_scale: Collection[str] = ()) -> str:
     parts = [f"{_MARK}\n{_INTRODUCTION}"]
     for each in exhibits:
-        shown = _shown(each) + f"\n\nAt `paper` scale:\n\n{_shown(each, f'{PAPER_SCALE}/')}" * (
-            each.name in at_paper_scale
-        )
+        shown = _shown(each)
+        if each.name in at_paper_scale:
+            shown += "\n\nAt `paper` scale:\n\n" + _shown(each, f"{PAPER_SCALE}/")
         parts.append(f"## {each.label}: {each.title}\n\n{each.look_for} `cltoolkit figures {each.name}`\n\n{shown}\n")
     return "\n".join(parts)
 

@@ -39,7 +39,8 @@ def _effect(claim: Claim, found: Found) -> Effect:
     effect = claim.effect(groups, noise)
     if math.isfinite(effect.error) or groups[0].scale != "paper":
         return effect
-    (small,), records = (each for each in claims("laptop") if each.text == claim.text), scoreboard.find(Source())
+    small = next(each for each in claims("laptop") if each.text == claim.text)
+    records = scoreboard.find(Source())
     return Effect(effect.value, _effect(small, records).error * math.sqrt(_seeds(small, records)))
 
 
