@@ -24,6 +24,7 @@ SHIPPED = [
     ("api-rivals", SUPER),
     ("headline", SUPER),
 ]
+AT_PAPER_SCALE = [cl.Job(method, CIFAR, "paper") for method in ("dualgpm",)]  # a part of "headline"
 
 
 def mean(method, score):
@@ -34,6 +35,7 @@ def mean(method, score):
 
 def test_the_records_are_the_studies_and_nothing_else():
     declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
+    declared |= {f"{job.name}.json" for job in STUDIES["headline"](CIFAR) if job in AT_PAPER_SCALE}
     assert {path.name for path in RECORDS.iterdir()} == declared | {TIMED}
     assert sum(path.stat().st_size for path in RECORDS.rglob("*.json")) < 10e6
 
