@@ -24,7 +24,7 @@ SHIPPED = [
     ("api-rivals", SUPER),
     ("headline", SUPER),
 ]
-AT_PAPER_SCALE = [cl.Job(method, CIFAR, "paper") for method in ("dualgpm",)]  # a part of "headline"
+AT_PAPER_SCALE = [cl.Job(method, CIFAR, "paper") for method in ("dualgpm", "api")]  # a part of "headline"
 
 
 def mean(method, score):
