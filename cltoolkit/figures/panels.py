@@ -16,9 +16,9 @@ def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:
     first = next((runs[0] for runs in groups if runs), None)
     cut = first and len(first.tasks) < first.provenance["benchmark_tasks"]
     name, bracket, stands_for = groups[0].place.partition(" (")
-    narrow = axes.get_gridspec().ncols > 1  # type: ignore[union-attr]
+    columns = axes.get_gridspec().ncols  # type: ignore[union-attr]
     place = name + (f", first {len(first.tasks)} tasks" if first and cut else "")
-    place += ("\n(" if narrow and bracket else bracket) + stands_for
+    place += ("\n(" if columns > 1 and bracket else bracket) + stands_for
     axes.set_title(f"{title}\n{place}" if title else place, fontsize=9.5)
     if all(groups):
         return True
@@ -27,7 +27,8 @@ def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:
     command = groups[0].command.replace(" --", "\n--").replace("\n--scale", " --scale")
     centred: dict[str, Any] = {"ha": "center", "color": plots.MUTED, "transform": axes.transAxes}
     axes.text(0.5, 0.55, "not run", fontsize=11, **centred)
-    axes.text(0.5, 0.48, command, fontsize=7.5, family="monospace", va="top", parse_math=False, **centred)
+    size = 6.5 if columns > 2 else 7.5
+    axes.text(0.5, 0.48, command, fontsize=size, family="monospace", va="top", parse_math=False, **centred)
     return False
 
 

@@ -12,6 +12,7 @@ from cltoolkit import cli, figures
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.studies import STUDIES
+from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import TIMED
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,7 +25,7 @@ SHIPPED = [
     ("api-rivals", SUPER),
     ("headline", SUPER),
 ]
-AT_PAPER_SCALE = [cl.Job(method, CIFAR, "paper") for method in ("dualgpm", "api")]  # a part of "headline"
+PART_OF_HEADLINE = [job for job in STUDIES["headline"](CIFAR) if job.method != "gpm+sd"]
 
 
 def mean(method, score):
@@ -35,7 +36,7 @@ def mean(method, score):
 
 def test_the_records_are_the_studies_and_nothing_else():
     declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
-    declared |= {f"{job.name}.json" for job in STUDIES["headline"](CIFAR) if job in AT_PAPER_SCALE}
+    declared |= {f"{job.name}.json" for job in PART_OF_HEADLINE}
     assert {path.name for path in RECORDS.iterdir()} == declared | {TIMED}
     assert sum(path.stat().st_size for path in RECORDS.rglob("*.json")) < 10e6
 
@@ -84,6 +85,15 @@ def test_laptop_dualgpm_learns_switches_and_keeps_some_room():
 def test_laptop_api_beats_dualgpm_without_forgetting():
     assert mean("api", "acc") - mean("dualgpm", "acc") >= 2.5
     assert mean("api", "bwt") > -1.5
+
+
+@pytest.mark.parametrize("job", PART_OF_HEADLINE, ids=lambda job: job.method)
+def test_at_paper_scale_split_cifar_is_near_the_published_numbers(job):
+    (run,) = cl.recorded(job.method, CIFAR, "paper")
+    assert len(run.tasks) == 20 and "+changes" not in run.provenance["commit"]
+    assert run.acc > published("api", 1, job.method, "acc") - 1.5
+    assert run.bwt == pytest.approx(published("api", 1, job.method, "bwt"), abs=1)
+    assert run.memory.mean() / 1e6 == pytest.approx(published("api", 9, job.method, "mean_memory"), rel=0.15)
 
 
 @pytest.mark.parametrize("method", BASELINES)
