@@ -131,6 +131,14 @@ def headline(benchmark: str) -> list[Job]:
     return [Job(method, benchmark, "paper", settings=authors_choices(method, benchmark)) for method in methods]
 
 
+def sd_readings(benchmark: str) -> list[Job]:
+    """Two choices that SD's paper leaves open, in the full-size network but with the short `laptop` schedule."""
+    short: dict[str, Any] = {"epochs": 5, "lr": 0.05, "milestones": (4,), "lr_divisor": 4.0, "grr_batches": 4}
+    jobs = grid("dualgpm", benchmark, "paper", **short)
+    jobs += grid("gpm+sd", benchmark, "paper", vary={"angle": (0.0, 15.0), "ramp": (1.0, 0.0)}, **short)
+    return jobs + grid("gpm+sd", benchmark, "paper", angle=45.0, **short)
+
+
 def baseline_settings(benchmark: str) -> list[Job]:
     """Tuning: three values of one setting for every comparison method, on the first five tasks."""
     scale = choose_scale(benchmark, None)
@@ -163,7 +171,7 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(baselines, headline),
+        *(baselines, headline, sd_readings),
         *(angles, rates, thresholds, baseline_settings),
     )
 }
