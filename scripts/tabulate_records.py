@@ -55,9 +55,7 @@ def at_paper_scale() -> str:
     rows, every_run = [], []
     for job in jobs:
         runs, place, method = records_of(job), job.benchmark_name, job.method_name
-        ours = ["not run", ""]
-        if runs:
-            ours = [spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)]
+        ours = [spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)]
         seeds = ", ".join(str(run.seed) for run in runs)
         rows.append([TITLES[place], f"`{method}`", seeds, *ours, as_published(method, place)])
         every_run += runs
