@@ -51,16 +51,13 @@ def scores(methods: Iterable[str]) -> str:
 
 
 def at_paper_scale() -> str:
-    jobs = [job for benchmark in (SUPER, CIFAR) for job in headline(benchmark)]
-    rows, every_run = [], []
-    for job in jobs:
-        runs, place, method = records_of(job), job.benchmark_name, job.method_name
-        ours = [spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)]
-        seeds = ", ".join(str(run.seed) for run in runs)
-        rows.append([TITLES[place], f"`{method}`", seeds, *ours, as_published(method, place)])
-        every_run += runs
-    machines = " and ".join(sorted({_machine(run.provenance) for run in every_run}))
-    hours = [f"{extreme(run.seconds for run in every_run) / 3600:.1f}" for extreme in (min, max)]
+    runs = [run for benchmark in (SUPER, CIFAR) for job in headline(benchmark) for run in records_of(job)]
+    rows = []
+    for run in runs:
+        ours = run.seed, number(run.acc), number(run.bwt, signed=True)
+        rows.append([TITLES[run.benchmark], f"`{run.method}`", *ours, as_published(run.method, run.benchmark)])
+    machines = " and ".join(sorted({_machine(run.provenance) for run in runs}))
+    hours = [f"{extreme(run.seconds for run in runs) / 3600:.1f}" for extreme in (min, max)]
     header = ("Benchmark", "Method", "Seed", "ACC", "BWT", "Published ACC / BWT")
     return f"{table(header, rows)}\nEach run took {' to '.join(hours)} hours, on {machines}.\n"
 
@@ -128,6 +125,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),
     "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff", "epsilon_shared", "epsilon_residual")),
     "angles": lambda: tuning("angles", ("angle",)),
+    "readings": lambda: tuning("sd-readings", ("angle", "ramp")),
 }
 
 
