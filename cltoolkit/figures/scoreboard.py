@@ -13,7 +13,11 @@ from cltoolkit.figures.table import Table, number
 from cltoolkit.results import Result
 
 _NOISE = {("noise", base + suffix): Need(base + suffix) for base in BASES for suffix in ("", "+sd")}
-_BORROWED = "One seed at paper scale has no spread, so its ± is that of a single recorded laptop run."
+_ENOUGH_SEEDS = 3
+_BORROWED = (
+    "One or two seeds say little about the spread, so at paper scale their ± is at least that of as many recorded "
+    "laptop runs."
+)
 
 
 def _needs(scale: str) -> Needs:
@@ -36,12 +40,13 @@ def _effect(claim: Claim, found: Found) -> Effect:
     def noise(score: str, run: Result) -> float:
         return seed_noise(pool, attrgetter(score), len(run.tasks))
 
-    effect = claim.effect(groups, noise)
-    if math.isfinite(effect.error) or groups[0].scale != "paper":
+    effect, seeds = claim.effect(groups, noise), _seeds(claim, found)
+    if groups[0].scale != "paper" or seeds >= _ENOUGH_SEEDS:
         return effect
     small = next(each for each in claims("laptop") if each.text == claim.text)
     records = scoreboard.find(Source())
-    return Effect(effect.value, _effect(small, records).error * math.sqrt(_seeds(small, records)))
+    borrowed = _effect(small, records).error * math.sqrt(_seeds(small, records) / seeds)
+    return Effect(effect.value, max(effect.error, borrowed) if math.isfinite(effect.error) else borrowed)
 
 
 def _range(low: float, high: float) -> str:
@@ -75,7 +80,7 @@ def scoreboard(found: Found) -> Table:
 
     notes = [f"On {some.place}, unless the claim names another benchmark.", RULE]
     notes += ["The rows at paper scale are from recorded runs of the papers' protocol."] * any(full.values())
-    notes += [_BORROWED] * any(runs.scale == "paper" and len(runs) == 1 for runs in used)
+    notes += [_BORROWED] * any(runs.scale == "paper" and len(runs) < _ENOUGH_SEEDS for runs in used)
     notes += [f"Where it has no run, {derived.NOTE}."] * any(runs.derived for runs in used)
     return Table(
         ["Claim", "Measured as", "True if", "Published", "Ours", "Fewest seeds × tasks", "Verdict"], rows, notes

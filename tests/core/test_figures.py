@@ -93,7 +93,22 @@ def test_one_seed_at_paper_scale_borrows_its_noise_and_never_compares_dualgpm_wi
     ]
     api, dual = (cl.recorded(name, CIFAR)[0].acc for name in ("api", "dualgpm"))
     assert ours["API beats DualGPM"] == f"{api - dual:+.1f} ± {2 * np.sqrt(2 * np.mean(variances)):.1f}"
-    assert "a single recorded laptop run" in table.markdown() and "GPM is derived" in table.markdown()
+    assert "as many recorded laptop runs" in table.markdown() and "GPM is derived" in table.markdown()
+
+
+@pytest.mark.parametrize("agree", [True, False])
+def test_two_seeds_at_paper_scale_can_widen_the_borrowed_error_but_not_narrow_it(three_runs, agree):
+    def error():
+        rows = {row[0]: row for row in figures.make("scoreboard", three_runs).rows}
+        return float(rows["SD helps GPM"][4].split("±")[1])
+
+    of_one_seed = error()
+    first = cl.recorded("gpm+sd", CIFAR)[0]
+    second = first if agree else cl.recorded("finetune", CIFAR)[0]
+    for method, run in (("gpm+sd", second), ("dualgpm", cl.recorded("dualgpm", CIFAR)[0])):
+        replace(run, seed=1).save(three_runs.folder / f"{cl.Job(method, CIFAR, 'paper', 1).name}.json")
+    expected = of_one_seed / np.sqrt(2) if agree else 2 * np.std([first.acc, second.acc], ddof=1)
+    assert error() == pytest.approx(expected, abs=0.1)
 
 
 def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():
