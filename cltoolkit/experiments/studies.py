@@ -9,7 +9,7 @@ from typing import Any
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.baseline_presets import candidates
 from cltoolkit.experiments.job import Job
-from cltoolkit.experiments.presets import choose_scale
+from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
 from cltoolkit.experiments.records import records_of
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.sweeps import grid
@@ -133,7 +133,9 @@ def headline(benchmark: str) -> list[Job]:
 
 def sd_readings(benchmark: str) -> list[Job]:
     """Two choices that SD's paper leaves open, in the full-size network but with the short `laptop` schedule."""
-    short: dict[str, Any] = {"epochs": 5, "lr": 0.05, "milestones": (4,), "lr_divisor": 4.0, "grr_batches": 4}
+    laptop = PROTOCOLS["split-cifar100"]["laptop"]
+    short: dict[str, Any] = {name: laptop[name] for name in ("epochs", "lr", "milestones", "lr_divisor")}
+    short["grr_batches"] = 4
     jobs = grid("dualgpm", benchmark, "paper", **short)
     jobs += grid("gpm+sd", benchmark, "paper", vary={"angle": (0.0, 15.0), "ramp": (1.0, 0.0)}, **short)
     return jobs + grid("gpm+sd", benchmark, "paper", angle=45.0, **short)
