@@ -66,7 +66,11 @@ class SharedConv2d(nn.Conv2d):
         self.input_map = InputMap()
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.conv2d(input, self.input_map.fold(self.weight, self.task), None, self.stride, self.padding)
+        weight = self.input_map.fold(self.weight, self.task)
+        if self.kernel_size == (1, 1) and self.padding == (0, 0):
+            # With AVX2, oneDNN's strided 1×1 kernel overruns a buffer (its report 6035), so we stride ourselves.
+            return F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight)
+        return F.conv2d(input, weight, None, self.stride, self.padding)
 
 
 SharedLayer = SharedLinear | SharedConv2d
