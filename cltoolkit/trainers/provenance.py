@@ -1,5 +1,6 @@
 """What it takes to make a run again, beside its settings."""
 
+import os
 import platform
 import subprocess
 from datetime import UTC, datetime
@@ -11,21 +12,23 @@ import numpy as np
 import torch
 
 from cltoolkit.data import Benchmark
-from cltoolkit.devices import hardware_name
+from cltoolkit.devices import hardware_name, precision_facts, processor_type
 from cltoolkit.version import __version__
 
 
 def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     return {
         "date": datetime.now(UTC).date().isoformat(),
-        "commit": _commit(),
+        "commit": _commit() or os.environ.get("CLTOOLKIT_COMMIT") or None,  # a copy without .git can be told
         "cltoolkit": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": np.__version__,
         "device": device.type,
         "hardware": hardware_name(device),
+        "processor": processor_type(),
         "threads": torch.get_num_threads(),
+        **precision_facts(device),
         "data": benchmark.source,
         "benchmark_tasks": len(benchmark),
         "fingerprint": benchmark.fingerprint,

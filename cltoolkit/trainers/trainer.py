@@ -11,7 +11,7 @@ import torch
 
 from cltoolkit.checks import check_count
 from cltoolkit.data import Benchmark, Split
-from cltoolkit.devices import own_random_stream
+from cltoolkit.devices import full_precision, own_random_stream
 from cltoolkit.files import FileFormatError
 from cltoolkit.models import build_network
 from cltoolkit.results import Result
@@ -81,7 +81,7 @@ class Trainer:
             )
         task, method = self.task(len(self.result.tasks)), self.method
         self._measured, self._half_done = {}, True
-        with own_random_stream(self.device, self.seed, task.index), torch.enable_grad():
+        with own_random_stream(self.device, self.seed, task.index), full_precision(self.device), torch.enable_grad():
             with self._timed("before"):
                 method.before_task(task)
             with self._timed("train"):
