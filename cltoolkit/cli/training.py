@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,10 @@ def _study(options: argparse.Namespace) -> int:
     for name in options.names:
         check_name("study", name, STUDIES)
     options.out = RECORDS if options.record else options.out
-    return _run_jobs([job for name in options.names for job in STUDIES[name](options.benchmark)], options)
+    jobs = [job for name in options.names for job in STUDIES[name](options.benchmark)]
+    if options.seeds:
+        jobs = [replace(job, seed=seed) for seed in options.seeds for job in jobs]  # a sweep makes each once
+    return _run_jobs(jobs, options)
 
 
 def _run_jobs(jobs: list[cl.Job], options: argparse.Namespace) -> int:
@@ -122,6 +126,7 @@ def add_commands(commands: Commands) -> None:
     sweep.add_argument("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B,C")
     study.add_argument("names", nargs="*", metavar="NAME", help="leave out to list the studies")
     study.add_argument("--benchmark", default="rotated-fashion")
+    study.add_argument("--seeds", type=int, nargs="+", help="in place of the study's own")
     study.add_argument("--record", action="store_true", help="write into the package's own recorded runs")
     for command in (sweep, study):
         command.add_argument("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="default: runs")

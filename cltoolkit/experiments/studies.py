@@ -28,6 +28,14 @@ SD_DIALS: dict[str, tuple[float, ...]] = {
     "zeta": (1e-6, 5e-5, 1e-2, 0.1),
 }  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
+SD_READINGS: tuple[dict[str, Any], ...] = (
+    {},
+    {"epsilon": 1.0},  # one cut, and not two
+    {"epsilon": 1.0, "angle": 0.0},  # S_t by plain orthogonalisation, and the exact intersection
+    {"angle": 0.0},
+    {"control": "by-count"},
+    {"control": "printed-order"},
+)
 SLOW = ("gem", "fs-dgpm")  # recorded with one seed
 
 
@@ -141,6 +149,13 @@ def sd_readings(benchmark: str) -> list[Job]:
     return jobs + grid("gpm+sd", benchmark, "paper", angle=45.0, **short)
 
 
+def sd_choices(benchmark: str) -> list[Job]:
+    """GPM+SD with one of our readings of its paper changed at a time, beside GPM at two thresholds."""
+    trial: dict[str, Any] = {"seeds": SEEDS, "validation": 0.1}  # twice the usual share, since it decides
+    jobs = [job for reading in SD_READINGS for job in grid("gpm+sd", benchmark, **trial, **reading)]
+    return jobs + grid("gpm", benchmark, vary={"epsilon": (0.97, 0.94)}, **trial)
+
+
 def baseline_settings(benchmark: str) -> list[Job]:
     """Tuning: three values of one setting for every comparison method, on the first five tasks."""
     scale = choose_scale(benchmark, None)
@@ -173,7 +188,7 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(baselines, headline, sd_readings),
+        *(baselines, headline, sd_readings, sd_choices),
         *(angles, rates, thresholds, baseline_settings),
     )
 }

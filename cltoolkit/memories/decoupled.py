@@ -1,5 +1,7 @@
 """Space Decoupling: SD Eq. 14 to 20. docs/papers.md says which choices are ours."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +27,7 @@ class Decoupling:
     zeta_residual: float = 5e-5
     approximate: bool = True  # the two halves of the method (SD Table 2): Eq. 17 and 18,
     soften: bool = True  # and Eq. 20
-    control: str = "none"  # SD Fig. 7: "same-dimension" or "by-energy" in place of the method
+    control: str = "none"  # or one of `CUTS`, at the end of this file, in place of lines 8 and 9
 
     def __post_init__(self) -> None:
         subspace.check_angle(self.angle)
@@ -34,7 +36,27 @@ class Decoupling:
             check_number(f"zeta_{space}", getattr(self, f"zeta_{space}"), 0, 1)
         check_flag("approximate", self.approximate)
         check_flag("soften", self.soften)
-        check_name("control", self.control, ("none", "same-dimension", "by-energy"))
+        check_name("control", self.control, CUTS)
+
+
+Kept = tuple[Tensor, Tensor]  # Î and R̂
+
+
+def leading(space: Tensor, energy: Tensor, epsilon: float) -> Tensor:
+    """Eq. 17 and 18. An orthonormal basis has a flat spectrum, so we rank its directions by the old tasks' energy."""
+    if epsilon == 1:
+        return space
+    energies, directions = subspace.eigen(space.T @ energy @ space)
+    return space @ directions[:, : subspace.energy_cut(energies, epsilon)]
+
+
+def cut(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:
+    """Lines 8 and 9, in the history's coordinates: `shared` is (k, dim I), and `energy` is (k, k)."""
+    residual = subspace.complement(shared)  # line 8, Eq. 16: (k, dim R)
+    if not settings.approximate:
+        return shared, residual
+    kept_shared = leading(shared, energy, settings.epsilon_shared)  # line 9, Eq. 17
+    return kept_shared, leading(residual, energy, settings.epsilon_residual)  # Eq. 18
 
 
 class SpaceDecoupling(Memory):
@@ -91,55 +113,60 @@ class SpaceDecoupling(Memory):
 
     def _update(self, inputs: InputSummary, epsilon: float) -> None:
         """SD Algorithm 3. Line 10 comes before line 8, as in Eq. 14 to 16, or R would lack the newest task."""
-        angle, before = self.settings.angle, self.stored
-        own, reused = self.rule(self.history, inputs, epsilon)  # line 5: S_t
-        common = subspace.intersect(self.history, own, angle)  # line 6: F
-        shared = subspace.add(self._shared, self.history.T @ common, angle)  # line 7: I
-        history, shared, energy = self._extended(own, shared, inputs)  # line 10: S̄
-        kept = self._approximations(shared, energy)  # lines 8 and 9: Î and R̂
+        settings, angle, before = self.settings, self.settings.angle, self.stored
+        own, reused = self.rule(self.history, inputs, epsilon)  # line 5, Eq. 5: S_t, (dim, k_t)
+        common = subspace.intersect(self.history, own, angle)  # line 6: F, (dim, f)
+        shared = subspace.add(self._shared, self.history.T @ common, angle)  # line 7, Eq. 14: I, (k, dim I)
+
+        new = subspace.add(self.history, own, angle)[:, before:]  # line 10, Eq. 15: (dim, added)
+        new = new @ subspace.eigen(inputs.gram(new))[1]  # the same space, strongest direction first
+        history, added = torch.cat([self.history, new], dim=1), new.shape[1]
+        shared = subspace.embed(shared, added)
+        energy = F.pad(self._energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)
+
+        known = before if settings.control == "printed-order" else len(energy)  # the columns that lines 8 and 9 see
+        kept = CUTS[settings.control](shared[:known], energy[:known, :known], settings)  # lines 8 and 9
 
         self.history, self._shared, self._energy = history, shared, energy  # only now, so that an error changes nothing
-        self._kept_shared, self._kept_residual = kept
+        self._kept_shared, self._kept_residual = (subspace.embed(each, len(energy) - known) for each in kept)
         if reused is not None:
             self.task_columns = [*self.task_columns, [*reused, *range(before, self.stored)]]
 
-    def _extended(self, own: Tensor, shared: Tensor, inputs: InputSummary) -> tuple[Tensor, Tensor, Tensor]:
-        """The history with this task's space added (Eq. 15), and I and the tasks' energy in its coordinates."""
-        new = subspace.add(self.history, own, self.settings.angle)[:, self.stored :]
-        new = new @ subspace.eigen(inputs.gram(new))[1]  # the same space, strongest direction first
-        history, added = torch.cat([self.history, new], dim=1), new.shape[1]
-        energy = F.pad(self._energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)
-        return history, subspace.embed(shared, added), energy
-
-    def _approximations(self, shared: Tensor, energy: Tensor) -> tuple[Tensor, Tensor]:
-        """Î and R̂, or what one of the controls puts in their place."""
-        if self.settings.control == "none":
-            return self._cut(shared, energy)
-        strongest = subspace.eigen(energy)[1]
-        if self.settings.control == "by-energy":
-            return self._cut(strongest[:, : shared.shape[1]], energy)
-        return strongest[:, : sum(kept.shape[1] for kept in self._cut(shared, energy))].clone(), shared[:, :0]
-
-    def _cut(self, shared: Tensor, energy: Tensor) -> tuple[Tensor, Tensor]:
-        settings = self.settings
-
-        def leading(space: Tensor, epsilon: float) -> Tensor:
-            if epsilon == 1 or not settings.approximate:
-                return space
-            # An orthonormal basis has a flat spectrum, so we rank its directions by the old tasks' energy.
-            energies, directions = subspace.eigen(space.T @ energy @ space)
-            return space @ directions[:, : subspace.energy_cut(energies, epsilon)]
-
-        residual = subspace.complement(shared)  # Eq. 16
-        return leading(shared, settings.epsilon_shared), leading(residual, settings.epsilon_residual)  # Eq. 17, 18
-
     def _projector(self) -> Projector:
+        """Line 14."""
         settings = self.settings
         if not settings.soften or settings.control == "same-dimension":
             return Projector(self.basis)
-        strength = self.history.new_full((self.rank,), 1 - settings.zeta_residual)  # Eq. 20
+        strength = self.history.new_full((self.rank,), 1 - settings.zeta_residual)  # Eq. 20: (dim Î + dim R̂,)
         strength[: self._kept_shared.shape[1]] = 1 - settings.zeta_shared
         return Projector(self.basis, strength=strength)
 
     def _grow(self, extra: int) -> None:
         self.history = subspace.embed(self.history, extra)
+
+
+def _same_dimension(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:
+    """SD Fig. 7, left: as many directions as SD keeps, but simply the history's strongest."""
+    count = sum(kept.shape[1] for kept in cut(shared, energy, settings))
+    return subspace.eigen(energy)[1][:, :count], shared[:, :0]
+
+
+def _by_energy(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:
+    """SD Fig. 7, right: the history's strongest directions stand in for I."""
+    return cut(subspace.eigen(energy)[1][:, : shared.shape[1]], energy, settings)
+
+
+def _by_count(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:
+    """Eq. 17 and 18 as printed. The spectrum is flat, so ε is a share of the columns, and we keep the first."""
+    kept_shared = shared[:, : math.ceil(settings.epsilon_shared * shared.shape[1])]
+    residual = subspace.complement(shared)
+    return kept_shared, residual[:, : math.ceil(settings.epsilon_residual * residual.shape[1])]
+
+
+CUTS: dict[str, Callable[[Tensor, Tensor, Decoupling], Kept]] = {
+    "none": cut,
+    "same-dimension": _same_dimension,
+    "by-energy": _by_energy,
+    "by-count": _by_count,
+    "printed-order": cut,  # before the newest task has joined the history
+}

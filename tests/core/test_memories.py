@@ -302,6 +302,7 @@ def two_planted_tasks(**settings):
         ({"epsilon_shared": 0.8, "epsilon_residual": 0.4}, [0], [2]),
         ({"approximate": False}, [0, 1], [2, 3, 4]),
         ({"control": "by-energy"}, [0, 2], [1, 3, 4]),
+        ({"control": "by-count"}, [0, 1], [2, 3, 4]),
     ],
 )
 def test_sd_approximates_by_energy_and_projects_by_eq_20(settings, strict, loose):
@@ -320,6 +321,20 @@ def test_sd_without_softening_removes_all_of_what_it_keeps(settings, axes):
     memory = two_planted_tasks(epsilon_shared=0.8, epsilon_residual=0.94, zeta_residual=0.1, **settings)
     gradient = randn(0, 3, 9)
     assert_close(memory.project(gradient), gradient - gradient @ projector(AXES[:, axes]), 1e-12)
+
+
+def test_in_the_printed_order_the_newest_tasks_own_directions_stay_free():
+    memory = cl.SpaceDecoupling(9, cl.Decoupling(control="printed-order", approximate=False))
+    memory.update(AXES.T[[0, 1]], 1.0)
+    assert memory.rank == 0
+    memory.update(AXES.T[[1, 2]], 1.0)
+    assert_basis_of(memory.basis, AXES[:, :2])
+
+
+def test_by_count_keeps_a_share_of_the_columns_whatever_their_energy():
+    memory = cl.SpaceDecoupling(9, cl.Decoupling(control="by-count", epsilon_residual=0.6))
+    memory.update(AXES.T[:5] * torch.tensor([[100.0], [4], [3], [2], [1]]), 1.0)
+    assert_basis_of(memory.basis, AXES[:, :3])
 
 
 def test_the_same_dimension_control_ignores_which_directions_are_shared():
