@@ -1,13 +1,14 @@
 """Gradient-projection continual learning: GPM, DualGPM, API and Space Decoupling."""
 
 from cltoolkit import data, diagnostics, memories, models, subspace
+from cltoolkit.aliases import keep_old_paths
 from cltoolkit.experiments import METHODS, Job, command_for, grid, last_result, prepare, recorded, run, study, sweep
 from cltoolkit.files import FileFormatError
+from cltoolkit.guard import Guard, protect
 from cltoolkit.memories import GPM, Decoupling, DualGPM, SpaceDecoupling
 from cltoolkit.methods import added_channels
 from cltoolkit.results import Result, load_result
 from cltoolkit.trainers import DivergenceError, Method
-from cltoolkit.trainers.protect import Guard, protect
 from cltoolkit.version import __version__
 
 __all__ = [
@@ -40,3 +41,5 @@ __all__ = [
     "subspace",
     "sweep",
 ]
+
+keep_old_paths(__name__)

@@ -1,5 +1,6 @@
-"""What the notebooks are built from. Each lesson's explorers and checks are in a module of their own."""
+"""What the notebooks are built from. Each lesson's explorers and checks are in `lessons`."""
 
+from cltoolkit.aliases import keep_old_paths
 from cltoolkit.course.controls import choice, slider
 from cltoolkit.course.exercise import Mistake, Verdict, exercise, expect, expect_same_space, random_basis
 from cltoolkit.course.explorer import Explorer
@@ -18,3 +19,5 @@ __all__ = [
     "slider",
     "start",
 ]
+
+keep_old_paths(__name__)

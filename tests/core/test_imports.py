@@ -11,13 +11,13 @@ import cltoolkit as cl
 PACKAGE = Path(cl.__file__).parent
 # A part may import from its own row and from those above it.
 LAYERS = [
-    {"version", "checks", "files", "devices"},
+    {"version", "aliases", "checks", "files", "devices"},
     {"subspace"},
     {"settings", "results"},
     {"memories"},
     {"models", "data"},
     {"diagnostics"},
-    {"trainers"},
+    {"trainers", "guard"},
     {"methods"},
     {"experiments"},
     {"__init__"},
@@ -68,7 +68,8 @@ print(*{name.partition(".")[0] for name in sys.modules})
     assert not [name for name in loaded if name.startswith(unwanted)]
 
 
-def test_no_lesson_imports_another():
-    shared = {"__init__", "comparison", "controls", "exercise", "explorer", "lesson", "sketch", "stage"}
-    for path in PACKAGE.glob("course/*.py"):
-        assert set(re.findall(r"cltoolkit\.course\.(\w+)", path.read_text(encoding="utf-8"))) <= shared, path.name
+def test_each_lesson_is_named_after_its_notebook_and_is_imported_by_no_other_file():
+    notebooks = sorted(path.stem for path in PACKAGE.parent.glob("notebooks/*.ipynb"))
+    assert sorted(path.stem[1:] for path in PACKAGE.glob("course/lessons/n*.py")) == notebooks
+    for path in PACKAGE.glob("course/**/*.py"):
+        assert not re.search(r"cltoolkit\.course\.lessons", path.read_text(encoding="utf-8")), path.name

@@ -1,4 +1,4 @@
-from cltoolkit.course.forgetting import check_bwt, check_just_learned
+from cltoolkit.course.lessons.n00_forgetting import check_bwt, check_just_learned
 
 WRONG = [
     (check_bwt, lambda A: (A[-1] - A.diagonal()).mean(), "T − 1"),

@@ -1,6 +1,6 @@
 import torch.nn.functional as F
 
-from cltoolkit.course.gradients import check_conv_gradient, check_project
+from cltoolkit.course.lessons.n01_gradients_and_inputs import check_conv_gradient, check_project
 from cltoolkit.models import input_rows
 
 

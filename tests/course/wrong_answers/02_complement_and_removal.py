@@ -1,6 +1,6 @@
 import torch
 
-from cltoolkit.course.complements import check_complement, check_remove
+from cltoolkit.course.lessons.n02_complement_and_removal import check_complement, check_remove
 
 
 def cut_at_zero(M, N):

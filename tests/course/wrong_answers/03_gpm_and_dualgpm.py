@@ -1,4 +1,4 @@
-from cltoolkit.course.gpm import check_directions_needed, check_dual_project, check_smaller_side
+from cltoolkit.course.lessons.n03_gpm_and_dualgpm import check_directions_needed, check_dual_project, check_smaller_side
 from cltoolkit.subspace import complement
 
 

@@ -1,4 +1,4 @@
-from cltoolkit.course.plasticity import check_retention, check_retention_of_each
+from cltoolkit.course.lessons.n04_plasticity import check_retention, check_retention_of_each
 
 WRONG = [
     (check_retention, lambda G, M: (G @ M).norm() / G.norm(), "removed"),

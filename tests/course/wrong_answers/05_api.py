@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from cltoolkit.course.growth import check_channels, check_grow_free
+from cltoolkit.course.lessons.n05_api import check_channels, check_grow_free
 
 WRONG = [
     (check_grow_free, lambda free, extra: torch.cat([free, free.new_zeros(extra, free.shape[1])]), "Rows of zeros"),

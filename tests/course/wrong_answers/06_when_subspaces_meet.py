@@ -1,6 +1,6 @@
 import torch
 
-from cltoolkit.course.meeting import check_add, check_angles
+from cltoolkit.course.lessons.n06_when_subspaces_meet import check_add, check_angles
 
 
 def keeps_rounding(P, Q):

@@ -1,4 +1,4 @@
-from cltoolkit.course.interference import check_mean_omega, check_omega
+from cltoolkit.course.lessons.n07_interference import check_mean_omega, check_omega
 
 
 def total(G, space, spaces):

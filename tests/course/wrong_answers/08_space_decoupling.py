@@ -1,6 +1,6 @@
 import torch
 
-from cltoolkit.course.decoupling import check_leading, check_soft_project
+from cltoolkit.course.lessons.n08_space_decoupling import check_leading, check_soft_project
 from cltoolkit.subspace import energy_cut
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from cltoolkit.course.families import check_fisher, check_reservoir
+from cltoolkit.course.lessons.n09_which_method import check_fisher, check_reservoir
 
 
 def always_replaces(buffer, size, item, seen):

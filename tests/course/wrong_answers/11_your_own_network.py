@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 import cltoolkit as cl
-from cltoolkit.course.own_network import check_anchor, check_guarded_step
+from cltoolkit.course.lessons.n11_your_own_network import check_anchor, check_guarded_step
 
 
 def gradient_only(weight, optimizer, M):

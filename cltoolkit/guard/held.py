@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from cltoolkit.trainers.protect.weight_memory import WeightMemory
+from cltoolkit.guard.weight_memory import WeightMemory
 
 _TOLERANCE = 1e-3  # of a tensor's length; a smaller change from outside is treated as part of the next step
 

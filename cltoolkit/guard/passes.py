@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cltoolkit.diagnostics.retention import mean_retention, retained_share
+from cltoolkit.guard.held import overwrite
+from cltoolkit.guard.inventory import Item, take_inventory
+from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import InputSummary, Memory
 from cltoolkit.models.inputs import input_chunks, watching_inputs
-from cltoolkit.trainers.protect.held import overwrite
-from cltoolkit.trainers.protect.inventory import Item, take_inventory
-from cltoolkit.trainers.protect.weight_memory import WeightMemory
 
 BatchFunction = Callable[[Any], Any]
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from cltoolkit import data, plots
 from cltoolkit.course import Explorer, Mistake, exercise, expect, random_basis, slider
 from cltoolkit.experiments import prepare
+from cltoolkit.guard import Report
 from cltoolkit.trainers import Method
-from cltoolkit.trainers.protect import Report
 
 # A folder's name, the Fashion-MNIST label behind it, and how many pictures it gets.
 WARDROBE = {

@@ -10,13 +10,13 @@ from torch import nn
 from torch.optim import Optimizer
 
 from cltoolkit.checks import check_epsilon, check_name
+from cltoolkit.guard import inventory, passes, state
+from cltoolkit.guard.held import Held
+from cltoolkit.guard.hooks import Hooks
+from cltoolkit.guard.inventory import Item
+from cltoolkit.guard.report import Report, Row, row_for
+from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import GPM, Decoupling, DualGPM, Memory, SpaceDecoupling
-from cltoolkit.trainers.protect import inventory, passes, state
-from cltoolkit.trainers.protect.held import Held
-from cltoolkit.trainers.protect.hooks import Hooks
-from cltoolkit.trainers.protect.inventory import Item
-from cltoolkit.trainers.protect.report import Report, Row, row_for
-from cltoolkit.trainers.protect.weight_memory import WeightMemory
 
 MEMORIES: dict[str, Callable[[int], Memory]] = {"dualgpm": DualGPM, "gpm": GPM, "sd": SpaceDecoupling}
 _UNSEEN = "saw no input"  # the one reason for freezing that a later task can lift

@@ -4,10 +4,10 @@ from collections.abc import Callable, Set
 from typing import Any
 
 from cltoolkit.files import FileFormatError, check_header, header
+from cltoolkit.guard.held import Held
+from cltoolkit.guard.inventory import Item
+from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import Memory
-from cltoolkit.trainers.protect.held import Held
-from cltoolkit.trainers.protect.inventory import Item
-from cltoolkit.trainers.protect.weight_memory import WeightMemory
 
 FORMAT_VERSION = 1
 
