@@ -14,6 +14,7 @@ dependencies:
   - ipywidgets>=7.7,<9
   - jupyterlab>=4.2,<5
   - tqdm>=4.66,<5
+  - filelock>=3.12
   - pillow>=10
   - platformdirs>=4,<5
   - pooch>=1.8,<2

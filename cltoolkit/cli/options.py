@@ -11,5 +11,5 @@ def add_device(command: argparse.ArgumentParser) -> None:
 
 
 def add_workers(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--workers", type=int, help="runs at once; default: one for each core or GPU")
+    command.add_argument("--workers", type=int, help="runs at once; default: one a core or GPU. GPUs can be shared")
     command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to send the runs to")

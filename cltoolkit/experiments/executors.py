@@ -1,18 +1,25 @@
 """Where a sweep's runs go: local processes, the user's own executor, or a Dask cluster."""
 
+import getpass
+import itertools
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from cltoolkit.checks import check_count
-from cltoolkit.devices import choose_device
+from cltoolkit.devices import choose_device, fault_of, gpus
+
+_worker = threading.local()
 
 
 class Workers:
@@ -32,21 +39,19 @@ class Workers:
 
 
 class LocalWorkers(Workers):
-    """A process for each slot, so that one which dies takes no other run with it, and each keeps to one GPU."""
+    """A process for each slot, so that one which dies takes no other run with it."""
 
     def __init__(self, count: int, device: str) -> None:
-        spread = str(choose_device(device)) == "cuda"
-        self.devices = [f"cuda:{slot % torch.cuda.device_count()}" if spread else device for slot in range(count)]
-        self.threads = max(1, available_cores() // count)
+        self.device, self.threads = device, max(1, available_cores() // count)
         self.processes = [self._start() for _ in range(count)]
         self.slots = lambda: count
 
     def submit(self, slot: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         try:
-            return self.processes[slot].submit(function, *arguments, self.devices[slot])
+            return self.processes[slot].submit(function, *arguments, self.device)
         except BrokenExecutor:
             self.processes[slot] = self._start()
-            return self.processes[slot].submit(function, *arguments, self.devices[slot])
+            return self.processes[slot].submit(function, *arguments, self.device)
 
     def stop(self) -> None:
         for pool in self.processes:
@@ -56,6 +61,27 @@ class LocalWorkers(Workers):
 
     def _start(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,))
+
+
+def own_device(name: str) -> str:
+    """In a worker of any executor: for "auto" or "cuda", one of the GPUs that it sees. The client may see none."""
+    cards = [gpu for gpu in gpus() if gpu.type == "cuda"] if str(name) in ("auto", "cuda") else []
+    if len(cards) < 2:
+        return name
+    first = _worker_number() % len(cards)
+    return next((str(card) for card in cards[first:] + cards[:first] if not fault_of(card)), name)
+
+
+def _worker_number() -> int:
+    """The lowest number that no other living worker on this machine holds. A lock on a file holds it."""
+    if not hasattr(_worker, "number"):
+        for number in itertools.count():
+            lock = filelock.FileLock(Path(tempfile.gettempdir(), f"cltoolkit-{getpass.getuser()}-worker-{number}.lock"))
+            with suppress(filelock.Timeout):
+                lock.acquire(blocking=False)
+                _worker.lock, _worker.number = lock, number
+                break
+    return _worker.number
 
 
 def available_cores() -> int:

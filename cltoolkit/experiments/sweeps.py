@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from cltoolkit.data import Benchmark
-from cltoolkit.experiments.executors import Workers, workers_for
+from cltoolkit.experiments.executors import Workers, own_device, workers_for
 from cltoolkit.experiments.job import Job, MethodLike
 from cltoolkit.experiments.running import progress_bar
 from cltoolkit.files import make_folder, write_atomically
@@ -133,7 +133,7 @@ def _by_name(jobs: list[Job]) -> dict[str, Job]:
 
 def advance(job: Job, checkpoint: bytes | None, device: str) -> tuple[Result, bytes | None]:
     """A worker's part: go on for a task or a few. Returns the result so far, and a checkpoint unless it is final."""
-    trainer, start = job.prepare(device), time.monotonic()
+    trainer, start = job.prepare(own_device(device)), time.monotonic()
     if checkpoint is not None:
         trainer.resume(checkpoint, f"{job.name}.ckpt")
     while not trainer.finished:

@@ -3,14 +3,18 @@
 import os
 import signal
 import sys
+import tempfile
+import threading
+import time
 import types
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-import torch
 from core_tools import job, measured, run
+from simulated_gpu import in_child_processes, simulated_gpu
 
 import cltoolkit as cl
 from cltoolkit.experiments import executors, sweeps
@@ -113,16 +117,10 @@ def test_a_method_from_a_notebook_is_sent_to_threads_and_not_to_processes(monkey
 
 
 @pytest.mark.parametrize(
-    ("gpus", "device", "workers", "expected", "threads"),
-    [
-        (3, "auto", None, ["cuda:0", "cuda:1", "cuda:2"], 2),
-        (2, "cuda", 4, ["cuda:0", "cuda:1", "cuda:0", "cuda:1"], 2),
-        (2, "cuda:1", None, ["cuda:1"], 8),
-        (2, "cpu", 2, ["cpu"] * 2, 4),
-        (0, "cpu", None, ["cpu"] * 5, 1),
-    ],
+    ("device", "workers", "count", "threads"),
+    [("auto", None, 3, 2), ("cuda", 4, 4, 2), ("cuda:1", None, 1, 8), ("cpu", 2, 2, 4), ("cpu", None, 5, 1)],
 )
-def test_local_workers_share_out_the_gpus_and_cores(monkeypatch, gpus, device, workers, expected, threads):
+def test_local_workers_are_one_a_gpu_or_core_and_share_out_the_cores(monkeypatch, device, workers, count, threads):
     started = []
 
     class Pool:
@@ -130,19 +128,67 @@ def test_local_workers_share_out_the_gpus_and_cores(monkeypatch, gpus, device, w
             self._processes = {}
             started.append((count, context.get_start_method(), *arguments))
 
-        def submit(self, function, device):
-            return device
-
         def shutdown(self, **options):
             pass
 
     monkeypatch.setattr(executors, "ProcessPoolExecutor", Pool)
     monkeypatch.setattr(executors, "available_cores", lambda: 8)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    with executors.workers_for(5, device, workers, None, None) as pool:
-        assert [pool.submit(slot, print) for slot in range(pool.slots())] == expected
-    assert started == [(1, "spawn", threads)] * len(expected)
+    with simulated_gpu(count=3), executors.workers_for(5, device, workers, None, None):
+        assert started == [(1, "spawn", threads)] * count
+
+
+@dataclass
+class NotesItsGPU(cl.Method):
+    """It leaves a file named after its worker and its GPU. The first trip waits until all workers have begun."""
+
+    folder: str = ""
+    workers: int = 2
+
+    def setup(self):
+        sweeps.SECONDS_PER_TRIP = 0
+        Path(self.folder, f"{os.getpid()}-{threading.get_ident()} {self.network.device.index}").touch()
+        deadline = time.monotonic() + 120
+        while len(list(Path(self.folder).iterdir())) < self.workers and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+@pytest.mark.parametrize("kind", ["local", "dask"])
+def test_worker_processes_spread_over_the_gpus_and_each_keeps_to_one(monkeypatch, tmp_path, kind):
+    (notes := tmp_path / "notes").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # so that the workers of other tests do not count
+    jobs, options = [job(NotesItsGPU(str(notes)), seed=seed) for seed in range(2)], {"workers": 2}
+    with ExitStack() as stack:
+        stack.enter_context(in_child_processes(count=2))
+        if kind == "dask":  # and the client sees no GPU
+            options["scheduler"] = stack.enter_context(local_cluster(tmp_path, 2)).scheduler_address
+        report = cl.sweep(jobs, tmp_path / "runs", device="auto", **options)
+    assert [result.provenance["device"] for result in report.results] == ["cuda"] * 2
+    assert sorted(path.name[-1] for path in notes.iterdir()) == ["0", "1"]
+
+
+def test_several_workers_share_a_gpu_and_a_named_one_is_kept(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    all_begun = threading.Barrier(4)
+
+    def choose(_):
+        all_begun.wait(60)
+        return executors.own_device("cuda"), executors.own_device("auto"), executors.own_device("cuda:1")
+
+    with simulated_gpu(count=2), ThreadPoolExecutor(4) as threads:
+        chosen = sorted(threads.map(choose, range(4)))
+    assert chosen == [("cuda:0", "cuda:0", "cuda:1")] * 2 + [("cuda:1", "cuda:1", "cuda:1")] * 2
+
+
+def local_cluster(folder, workers, **options):
+    return pytest.importorskip("distributed", reason="needs the dask extra").LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        local_directory=str(folder / "dask"),
+        **options,
+    )
 
 
 @dataclass
@@ -158,9 +204,9 @@ class KillsItsWorkerOnce(Projection):
         sweeps.SECONDS_PER_TRIP = 0  # in this worker, so that every task ends with a checkpoint
 
     def after_task(self, task):
-        with open(self.log, "a") as log:
+        with open(self.log, "a", encoding="utf-8") as log:
             print(task.index, os.getpid(), Path.cwd(), file=log)
-        if len(Path(self.log).read_text().splitlines()) == 3:
+        if len(Path(self.log).read_text(encoding="utf-8").splitlines()) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         super().after_task(task)
 
@@ -193,17 +239,8 @@ def test_local_processes_survive_a_killed_worker_and_leave_none_behind(monkeypat
 
 @needs_sigkill
 def test_a_dask_cluster_survives_a_killed_worker_and_needs_no_shared_folder(monkeypatch, tmp_path):
-    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     (far := tmp_path / "worker").mkdir()
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path / "dask"),
-        preload=[f"import os\nos.chdir({str(far)!r})"],
-    ) as cluster:
+    with local_cluster(tmp_path, 1, preload=[f"import os\nos.chdir({str(far)!r})"]) as cluster:
         folders = survive_a_killed_worker(monkeypatch, tmp_path, scheduler=cluster.scheduler_address)
     assert folders == {str(far.resolve())}
     assert not list(far.iterdir())
