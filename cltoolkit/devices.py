@@ -1,6 +1,7 @@
 """Choosing a device, and keeping a run's random numbers and precision apart from the user's."""
 
 import platform
+import shutil
 import threading
 import warnings
 from collections.abc import Iterator
@@ -40,6 +41,15 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if faults:
         warnings.warn(f"{faults[0]} The CPU takes its place. {OTHER_BUILD}", stacklevel=1)  # so Python shows it once
     return torch.device("cpu")
+
+
+def why_no_gpu() -> str:
+    """Why "auto" takes the CPU, as the end of a sentence."""
+    if gpus():
+        return "this PyTorch cannot compute on the GPU"
+    if shutil.which("nvidia-smi"):
+        return f"this PyTorch {'cannot use the NVIDIA driver' if torch.version.cuda else 'is built without CUDA'}"
+    return "PyTorch finds no GPU"
 
 
 def gpus() -> list[torch.device]:

@@ -6,16 +6,15 @@ import platform
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import torch
-
 import cltoolkit as cl
 from cltoolkit.data.sources import DATA_SETS
 from cltoolkit.data.store import where_found
-from cltoolkit.devices import choose_device, hardware_name
+from cltoolkit.devices import OTHER_BUILD, choose_device, fault_of, gpus, hardware_name, why_no_gpu
 from cltoolkit.files import cache_folder, make_folder
 from cltoolkit.lab import NO_JUPYTERLAB
 
@@ -69,14 +68,16 @@ def _versions() -> Iterator[Finding]:
 
 
 def _device(name: str) -> Iterator[Finding]:
-    device = choose_device(name)
-    reasons = {"cuda": "a CUDA GPU is the first choice", "mps": "there is an Apple GPU", "cpu": "PyTorch finds no GPU"}
+    with warnings.catch_warnings(action="ignore"):  # a GPU that cannot compute gets a finding of its own
+        device = choose_device(name)
+    reasons = {"cuda": "a CUDA GPU is the first choice", "mps": "there is an Apple GPU", "cpu": why_no_gpu()}
     reason = reasons[device.type] if name == "auto" else "you asked for it"
     yield Finding("ok", f"Device {device} ({hardware_name(device)}), since {reason}.")
-    if not torch.cuda.is_available() and shutil.which("nvidia-smi"):
-        cause = "cannot use the driver" if torch.version.cuda else "is built without CUDA"
-        fix = "Install the build of PyTorch that pytorch.org lists for your driver. The course runs without it."
-        yield Finding("note", f"NVIDIA's tools are here, but this PyTorch {cause}.", fix)
+    faults = [fault for gpu in gpus() if (fault := fault_of(gpu))]
+    if not gpus() and shutil.which("nvidia-smi"):
+        faults.append(f"There seems to be an NVIDIA GPU, but {why_no_gpu()}.")
+    for fault in faults:
+        yield Finding("note", fault, f"{OTHER_BUILD} The course runs without it.")
 
 
 def _data() -> Iterator[Finding]:

@@ -1,6 +1,8 @@
 """What every stored file shares: atomic writing, a format version, and the user's cache folder."""
 
 import os
+import shlex
+import subprocess
 import uuid
 from pathlib import Path
 
@@ -37,6 +39,11 @@ def write_atomically(path: Path, content: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def command_line(words: list[str]) -> str:
+    """Quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def header(kind: str, version: int) -> dict[str, object]:

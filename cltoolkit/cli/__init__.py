@@ -1,6 +1,7 @@
 """The `cltoolkit` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from cltoolkit.cli import classroom, drawing, training
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a file or a pipe a code page that has no ε
+        sys.stdout.reconfigure(errors="backslashreplace")
     options, unknown = parser().parse_known_args(arguments)
     try:
         if hasattr(options, "passed_on"):

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +15,7 @@ from cltoolkit.checks import check_count, check_name
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments.presets import choose_scale, preset
 from cltoolkit.experiments.registry import METHODS
+from cltoolkit.files import command_line
 from cltoolkit.models import NETWORKS
 from cltoolkit.settings import Settings, plain, settings_of, with_settings
 from cltoolkit.trainers import Method, Trainer
@@ -74,10 +74,9 @@ class Job:
     @property
     def command(self) -> str:
         """The command line that makes this run."""
-        values = {name: json.dumps(value, separators=(",", ":"), default=repr) for name, value in self.settings.items()}
         words = ["cltoolkit", "run", self.method_name, self.benchmark_name, "--scale", str(self.scale)]
-        words += ["--seed", str(self.seed)] + ["--set"] * bool(values)
-        return shlex.join(words + [f"{name}={text.strip(chr(34))}" for name, text in values.items()])
+        words += ["--seed", str(self.seed)] + ["--set"] * bool(self.settings)
+        return command_line(words + [f"{name}={_typed(value)}" for name, value in self.settings.items()])
 
     def configured(self) -> tuple[Method, Settings]:
         """A fresh method and the training settings, with the preset and this job's own values applied."""
@@ -116,3 +115,10 @@ class Job:
             )
         check_name("method", self.method, METHODS)
         return copy.deepcopy(METHODS[self.method])
+
+
+def _typed(value: Any) -> str:
+    """A value as `--set` reads it, without the brackets and quotes that shells treat in different ways."""
+    if isinstance(value, tuple):
+        return ",".join(map(_typed, value)) + "," * (len(value) < 2)
+    return str(value)

@@ -1,6 +1,5 @@
 """What a figure needs, and where its runs are found: among the shipped records, or in a folder."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from cltoolkit.experiments.presets import SCALES
 from cltoolkit.experiments.records import RECORDS, records_of
 from cltoolkit.experiments.studies import authors_choices
 from cltoolkit.figures.derived import DERIVED, as_gpm
+from cltoolkit.files import command_line
 from cltoolkit.results import Result, load_result
 
 CIFAR, CIFAR_10, SUPER, MINI, FIVE = (
@@ -119,7 +119,7 @@ class Source:
             words += ["--epochs", str(self.epochs)]
         if self.folder not in (RECORDS, Path("runs")):
             words += ["--runs", str(self.folder)]
-        return shlex.join(words)
+        return command_line(words)
 
     def place(self, benchmark: str) -> str:
         if self.scale == "quick":

@@ -19,7 +19,7 @@ from cltoolkit.version import __version__
 def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     return {
         "date": datetime.now(UTC).date().isoformat(),
-        "commit": _commit() or os.environ.get("CLTOOLKIT_COMMIT") or None,  # a copy without .git can be told
+        "commit": commit(),
         "cltoolkit": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
@@ -42,6 +42,11 @@ def resumed(now: dict[str, Any], before: dict[str, Any], tasks: int) -> dict[str
     if tasks and not place.items() <= now.items():
         earlier.append(place | {"up_to_task": tasks})
     return now | {"earlier": earlier} if earlier else now
+
+
+def commit() -> str | None:
+    """Git's word, or for a copy without `.git` that of CLTOOLKIT_COMMIT."""
+    return _commit() or os.environ.get("CLTOOLKIT_COMMIT") or None
 
 
 @cache

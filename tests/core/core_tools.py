@@ -8,6 +8,7 @@ import torch
 import cltoolkit as cl
 from cltoolkit.data import Benchmark, Split, Task
 from cltoolkit.experiments.registry import BASELINES
+from cltoolkit.settings import settings_of
 
 PROJECTION_METHODS = [name for name in cl.METHODS if name not in ("finetune", *BASELINES)]
 
@@ -45,6 +46,12 @@ def tiny_arguments(method, network="mlp", benchmark=None, **settings):
     benchmark = benchmark or tiny_benchmark(IMAGE_SIZES.get(network, 6))
     usual = {"network": network, **TINY_NETWORKS[network], "epochs": 1, "batch_size": 8, "lr": 0.05, "milestones": ()}
     return (method, benchmark, "quick"), usual | settings
+
+
+def eager(method):
+    """Settings under which layers do grow, and old tasks are trusted."""
+    wanted = {"rho": 1.0, "trust_threshold": 0.0}
+    return {name: value for name, value in wanted.items() if name in settings_of(cl.METHODS[method])}
 
 
 def prepare(*arguments, seed=0, device="cpu", **settings):

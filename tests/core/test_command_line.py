@@ -6,6 +6,7 @@ import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import tqdm.auto
@@ -87,6 +88,24 @@ def test_study_lists_the_studies_and_runs_one(command, monkeypatch):
     monkeypatch.setitem(STUDIES, "brief", lambda benchmark: cl.grid("finetune", benchmark, tasks=1, epochs=1))
     assert [line.split()[0] for line in command("study")[1].splitlines()] == list(STUDIES)
     assert "1 run, 0 done before" in command("study brief --device cpu")[1]
+    assert "2 run, 1 done before" in command("study brief --device cpu --seeds 0 4 5 --workers 2")[1]
+    assert sorted(cl.load_result(path).seed for path in Path("runs").iterdir()) == [0, 4, 5]
+
+
+@pytest.mark.parametrize("words", [["study"], ["figures", "--list"]])
+def test_greek_letters_do_not_stop_a_command_whose_output_has_a_windows_code_page(monkeypatch, words):
+    monkeypatch.setattr(sys, "stdout", log := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert cli.main(words) == 0
+    assert rb"\u03b6" in log.buffer.getvalue()
+
+
+@pytest.mark.parametrize("milestones", [(), (2,), (2, 4)])
+def test_a_printed_command_needs_no_quotes_and_means_its_job(milestones):
+    settings = {"milestones": milestones, "measure": ("spectrum",), "grr_batches": None, "augment": True, "lr": 1e-5}
+    line = cl.Job("gpm+sd", "rotated-fashion", settings=settings).command
+    assert not set(line) & set("'\"[]()")
+    read = cli.training._settings(cli.parser().parse_args(line.split()[1:]))
+    assert cl.Job("gpm+sd", "rotated-fashion", settings=read).settings == settings
 
 
 @pytest.mark.parametrize(

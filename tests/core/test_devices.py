@@ -1,26 +1,23 @@
-"""Stray tensors and waits for the host, found without a GPU; and the same runs on one, where there is one."""
+"""Choosing a device, stray tensors and waits for the host. test_on_device.py has whole runs on a GPU."""
 
 import warnings
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
-from core_tools import IMAGE_SIZES, TINY_NETWORKS, measured, prepare, run, tiny_benchmark, trained
+from core_tools import IMAGE_SIZES, TINY_NETWORKS, eager, measured, prepare, run, tiny_benchmark, trained
+from simulated_gpu import simulated_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import cltoolkit as cl
+from cltoolkit import devices, doctor
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments import job
 from cltoolkit.methods.measurements import ON_REQUEST
-from cltoolkit.settings import settings_of
+from cltoolkit.trainers import provenance
 
 aten = torch.ops.aten
-EAGER = {"rho": 1.0, "trust_threshold": 0.0}  # so that layers do grow, and old tasks are trusted
-
-
-def eager(method):
-    return {name: value for name, value in EAGER.items() if name in settings_of(cl.METHODS[method])}
 
 
 @pytest.mark.parametrize("method", cl.METHODS)
@@ -119,41 +116,94 @@ def test_nor_do_dropout_augmentation_or_adam(monkeypatch, method, network, setti
     assert_no_waiting(steps_on_the_pretend_gpu(monkeypatch, method, network, **settings))
 
 
+@pytest.fixture
+def cards(monkeypatch):
+    """Two simulated GPUs. Those whose index is added to the set have no kernels, as an old card has none."""
+    without_kernels, ones = set(), torch.ones
+
+    def failing(*arguments, device=None, **options):
+        if str(device).startswith("cuda") and (device.index or 0) in without_kernels:
+            raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore advice")
+        return ones(*arguments, device=device, **options)
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with simulated_gpu(count=2):
+        monkeypatch.setattr(torch, "ones", failing)
+        yield without_kernels
+
+
 @pytest.mark.parametrize(
     ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
 )
 def test_auto_takes_cuda_then_mps_then_the_cpu(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(devices, "fault_of", lambda device: None)
     assert choose_device("auto") == torch.device(expected)
     assert choose_device("cpu") == torch.device("cpu")
 
 
-@pytest.mark.parametrize("name", ["cuda:2", "cuda:x", "cuda:", "mps"])
-def test_a_device_that_is_not_there_is_refused(monkeypatch, name):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+@pytest.mark.parametrize("name", ["cuda:2", "cuda:x", "cuda:", "mps", "cpu:1"])
+def test_a_device_that_is_not_there_is_refused(cards, name):
     assert choose_device("cuda:1") == torch.device("cuda", 1)
     with pytest.raises(ValueError, match=r"no device.*device='auto'"):
         choose_device(name)
 
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_without_kernels_is_passed_over_or_refused_with_the_reason(cards):
+    cards.add(0)
+    assert choose_device("auto") == choose_device("cuda") == torch.device("cuda", 1)
+    cards.add(1)
+    reason = "cannot compute on Simulated GPU .*no kernel image.*build of PyTorch"
+    with pytest.warns(UserWarning, match=reason):
+        assert choose_device("auto") == torch.device("cpu")
+    for name in ("cuda", "cuda:1"):
+        with pytest.raises(ValueError, match=reason):
+            choose_device(name)
+    chosen, note, _ = doctor._device("auto")
+    assert "cpu" in chosen.text and "cannot compute" in chosen.text and "no kernel image" in note.text
 
 
-@needs_cuda
-@pytest.mark.parametrize("method", cl.METHODS)
-def test_a_run_on_cuda_resumes_on_the_cpu(method):
-    on_gpu = trained(method, "alexnet", device="cuda", learn=2, **eager(method))
-    assert all(parameter.is_cuda for parameter in on_gpu.network.parameters())
-    on_cpu = prepare(method, "alexnet", **eager(method))
-    on_cpu.resume(on_gpu.checkpoint())
-    assert np.isfinite(on_cpu.learn_task().accuracy[-1]).all()
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="these switches came with PyTorch 2.9")
+@pytest.mark.parametrize("users", ["tf32", "ieee"])
+def test_a_run_on_cuda_has_full_precision_records_it_and_puts_the_users_switches_back(cards, request, users):
+    cudnn, matmul, seen = torch.backends.cudnn, torch.backends.cuda.matmul, []
+
+    def switches():
+        return cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.deterministic, cudnn.benchmark
+
+    class Watching(cl.Method):
+        def after_task(self, task):
+            seen.append(switches())
+            if task.index:
+                raise KeyboardInterrupt
+
+    def set_switches(*values):
+        cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.deterministic, cudnn.benchmark = values
+
+    request.addfinalizer(partial(set_switches, *switches()))
+    set_switches(users, users, False, True)
+    with pytest.raises(KeyboardInterrupt):
+        run(Watching, "convnet", device="cuda")
+    assert seen == [("ieee", "ieee", True, False)] * 2
+    assert switches() == (users, users, False, True)
+    facts = cl.last_result().provenance
+    assert (facts["tf32"], facts["deterministic_convolutions"]) == (False, True)
 
 
-@needs_cuda
-def test_dualgpm_on_cuda_agrees_with_the_cpu():
-    on_gpu, on_cpu = (trained("dualgpm", device=device) for device in ("cuda", "cpu"))
-    assert np.array_equal(on_gpu.result.ranks, on_cpu.result.ranks)
-    torch.testing.assert_close(on_gpu.network.body.fc1.weight.cpu(), on_cpu.network.body.fc1.weight, atol=1e-4, rtol=0)
+def test_a_run_on_the_cpu_records_the_precision_that_the_user_allows():
+    assert prepare("finetune").result.provenance["matmul_precision"] == "highest"
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert prepare("finetune").result.provenance["matmul_precision"] == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_a_copy_without_git_can_be_told_its_commit(monkeypatch):
+    monkeypatch.setenv("CLTOOLKIT_COMMIT", "0123456789ab")
+    monkeypatch.setattr(provenance, "_commit", lambda: None)
+    assert prepare("finetune").result.provenance["commit"] == "0123456789ab"
+    monkeypatch.setattr(provenance, "_commit", lambda: "the checkout's")
+    assert prepare("finetune").result.provenance["commit"] == "the checkout's"

@@ -41,5 +41,6 @@ def absorb(inverse: Tensor, rows: Tensor, alpha: float) -> None:
     for block in rows.to(inverse.dtype).split(_ROWS_PER_SOLVE):
         gains = block @ inverse  # (n, d)
         inner = gains @ block.T + alpha * torch.eye(len(block), dtype=inverse.dtype, device=inverse.device)
-        half = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(inner).L, gains, upper=False)
+        factor = torch.linalg.cholesky_ex(inner.cpu() if inner.is_mps else inner).L  # MPS lacks it in PyTorch 2.6
+        half = torch.linalg.solve_triangular(factor.to(inner.device), gains, upper=False)
         inverse.addmm_(half.T, half, alpha=-1)  # as a square, so that P stays symmetric
