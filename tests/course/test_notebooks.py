@@ -6,7 +6,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell
+from simulated_gpu import in_child_processes
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -32,8 +34,20 @@ def exercises(notebook):
         yield index, call, SOLUTION.search(folded)[1]
 
 
+def run_on_the_simulated_gpu(notebook):
+    with in_child_processes():
+        RUNNER["execute"](notebook, CLTOOLKIT_SHORTENED="1", CLTOOLKIT_SCALE="quick", CLTOOLKIT_DEVICE="cuda")
+
+
+def test_a_planted_device_fault_stops_a_notebook():
+    notebook = nbformat.read(ROOT / "notebooks" / "00_forgetting.ipynb", as_version=4)
+    notebook.cells[2:] = [new_code_cell("lesson.prepare('finetune').network.heads[0].weight.detach().numpy()")]
+    with pytest.raises(CellExecutionError, match="can't convert cuda:0 device type tensor to numpy"):
+        run_on_the_simulated_gpu(notebook)
+
+
 @each_notebook
-def test_it_runs_and_its_explorers_and_exercises_work(path):
+def test_it_runs_on_a_gpu_and_its_explorers_and_exercises_work(path):
     notebook = nbformat.read(path, as_version=4)
     for index, call, solution in reversed(list(exercises(notebook))):
         notebook.cells.insert(index + 1, new_code_cell(f"_probes.try_exercise(globals(), {call!r}, {solution!r})"))
@@ -43,7 +57,7 @@ def test_it_runs_and_its_explorers_and_exercises_work(path):
         new_code_cell(f"_probes.try_wrong_answers({str(HERE / 'wrong_answers' / f'{path.stem}.py')!r})"),
         new_code_cell("_probes.work_explorers()"),
     ]
-    RUNNER["execute"](notebook, CLTOOLKIT_SHORTENED="1", CLTOOLKIT_SCALE="quick")
+    run_on_the_simulated_gpu(notebook)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
 

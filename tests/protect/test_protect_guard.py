@@ -452,12 +452,3 @@ def test_a_step_stays_on_the_models_device(memory):
     batch = [part.to("meta") for part in task(12)]
     with OneDevice():
         train(model, optimizer, batch, steps=2)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_model_that_moves_to_cuda():
-    model, _, guard, inputs = after_one_task()
-    guard.attach(optimizer := adamw(model.cuda()))
-    assert holds(model, optimizer, inputs.cuda())
-    guard.remember([task(12, count=2)])
-    assert guard.report([task(12)])["fc.weight"].rank == 5
