@@ -20,10 +20,10 @@ def alexnet(classes: int) -> nn.Sequential:
 class DenseStep:
     """A step after the first task: each gradient is multiplied by a cached d × d projector (API Eq. 3)."""
 
-    def __init__(self, bases: list[Tensor], classes: int) -> None:
-        self.network = alexnet(classes).requires_grad_(False)
+    def __init__(self, bases: list[Tensor], classes: int, device: torch.device) -> None:
+        self.network = alexnet(classes).to(device).requires_grad_(False)
         weights = [part.weight.requires_grad_() for part in self.network if isinstance(part, nn.Conv2d | nn.Linear)]
-        self.projected = [(weight, (M @ M.T).float()) for weight, M in zip(weights[:-1], bases, strict=True)]
+        self.projected = [(weight, (M @ M.T).float().to(device)) for weight, M in zip(weights[:-1], bases, strict=True)]
         self.optimizer = torch.optim.SGD(weights, lr=0.01)
 
     def __call__(self, images: Tensor, labels: Tensor) -> None:

@@ -1,6 +1,6 @@
-"""Time a training step and a memory update of the papers' AlexNet on task 2 of Split CIFAR-100, on the CPU.
+"""Time a training step and a memory update of the papers' AlexNet on task 2 of Split CIFAR-100.
 
-    python benchmarks/speed.py
+    python benchmarks/speed.py [--device cuda] [--bundled]
 
 The contestants take turns, and each figure is a median, so read the ratios and not the milliseconds.
 """
@@ -11,29 +11,47 @@ import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from plain_pytorch import DenseStep, update_with_two_svds
 
 import cltoolkit as cl
-from cltoolkit.devices import hardware_name
+from cltoolkit.data import Benchmark, Split
+from cltoolkit.data.fashion import split_fashion
+from cltoolkit.devices import choose_device, full_precision, hardware_name
 from cltoolkit.trainers import Trainer
 from cltoolkit.trainers.loop import make_optimizer
 
 
-def race(contestants: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def race(contestants: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, float]:
     """Median milliseconds. The first round is a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds + 1):
         for name, contestant in contestants.items():
             start = time.perf_counter()
             contestant()
+            torch.zeros((), device=device).item()  # waits for a GPU, whose calls return before their work is done
             times[name].append(time.perf_counter() - start)
     return {name: 1000 * statistics.median(values[1:]) for name, values in times.items()}
 
 
-def after_first_task(method: str) -> Trainer:
-    trainer = cl.prepare(method, "split-cifar100", "paper", device="cpu", epochs=5)
+def bundled_stand_in() -> Benchmark:
+    """The bundled images in CIFAR-100's shape. A step costs the same, but the ranks are not CIFAR's."""
+
+    def enlarged(split: Split) -> Split:
+        return replace(split.subset(slice(400)), images=F.pad(split.images[:400], (2,) * 4).repeat(1, 3, 1, 1))
+
+    tasks = [replace(task, train=enlarged(task.train), test=enlarged(task.test)) for task in split_fashion().tasks]
+    return Benchmark("stand-in", tasks)
+
+
+def after_first_task(method: str, device: torch.device, bundled: bool) -> Trainer:
+    job = cl.Job(method, "split-cifar100", "paper", settings={"epochs": 1 if bundled else 5})
+    if bundled:
+        job = replace(job, benchmark=bundled_stand_in(), settings=job.all_settings)
+    trainer = job.prepare(device)
     trainer.learn_task()
     trainer.method.before_task(trainer.task(1))
     return trainer
@@ -58,10 +76,11 @@ def toolkit_step(trainer: Trainer, stack: ExitStack) -> Callable[[], None]:
 
 def time_steps(title: str, trainers: dict[str, Trainer], rounds: int) -> None:
     memories = trainers["dualgpm"].method.memories.values()
-    dense, batch = DenseStep([memory.basis for memory in memories], 5), trainers["dualgpm"].task(1).sample(64)
-    with ExitStack() as stack:
+    device, batch = trainers["dualgpm"].device, trainers["dualgpm"].task(1).sample(64)
+    dense = DenseStep([memory.basis for memory in memories], 5, device)
+    with full_precision(device), ExitStack() as stack:
         steps = {name: toolkit_step(trainer, stack) for name, trainer in trainers.items()}
-        ms = race({"plain PyTorch": lambda: dense(*batch), **steps}, rounds)
+        ms = race({"plain PyTorch": lambda: dense(*batch), **steps}, rounds, device)
     print(f"\nTraining step, {title}; ranks {[memory.rank for memory in memories]}")
     print("  " + ", ".join(f"{name} {value:.1f} ms" for name, value in ms.items()))
     print(f"  dualgpm is {ms['plain PyTorch'] / ms['dualgpm']:.2f} times as fast as plain PyTorch")
@@ -69,14 +88,14 @@ def time_steps(title: str, trainers: dict[str, Trainer], rounds: int) -> None:
     print(f"  api costs {ms['api'] / ms['dualgpm']:.2f} times dualgpm")
 
 
-def time_update(trainer: Trainer) -> None:
+def time_update(trainer: Trainer, rounds: int) -> None:
     method, images = trainer.method, trainer.task(1).sample(125)[0]
     rows = trainer.network.layer_inputs(images, 1)
     inputs = [each[: len(each) // 125 * n] for each, n in zip(rows.values(), method.layer_samples, strict=True)]
     pairs, ranks = list(zip(method.memories.values(), inputs, strict=True)), {}
 
     def plain() -> None:
-        ranks["plain"] = [update_with_two_svds(memory.basis, R, 0.9715).shape[1] for memory, R in pairs]
+        ranks["plain"] = [update_with_two_svds(memory.basis, R.cpu(), 0.9715).shape[1] for memory, R in pairs]
 
     def toolkit() -> None:
         copies = [copy.copy(memory) for memory, _ in pairs]
@@ -84,7 +103,7 @@ def time_update(trainer: Trainer) -> None:
             memory.update(R, 0.9715)
         ranks["toolkit"] = [memory.rank for memory in copies]
 
-    ms = race({"plain PyTorch": plain, "dualgpm": toolkit}, rounds=5)
+    ms = race({"plain PyTorch": plain, "dualgpm": toolkit}, rounds, trainer.device)
     assert ranks["plain"] == ranks["toolkit"], ranks
     print(f"\nMemory update of all five layers, from {[len(R) for R in inputs]} inputs")
     print("  " + ", ".join(f"{name} {value:.0f} ms" for name, value in ms.items()))
@@ -94,10 +113,13 @@ def time_update(trainer: Trainer) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=40)
-    rounds = parser.parse_args().rounds
-    print(f"{hardware_name(torch.device('cpu'))}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    trainers = {name: after_first_task(name) for name in ("finetune", "dualgpm", "api")}
-    time_update(trainers["dualgpm"])
+    parser.add_argument("--device", default="cpu", help="cpu, cuda, cuda:N, mps or auto")
+    parser.add_argument("--bundled", action="store_true", help="use the bundled images, and so need no CIFAR-100")
+    options = parser.parse_args()
+    rounds, device = options.rounds, choose_device(options.device)
+    print(f"{hardware_name(device)}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    trainers = {name: after_first_task(name, device, options.bundled) for name in ("finetune", "dualgpm", "api")}
+    time_update(trainers["dualgpm"], max(1, rounds // 8))
     time_steps("after task 1", trainers, rounds)
     for name in ("dualgpm", "api"):  # the most that DualGPM can ever hold
         memories = trainers[name].method.memories
