@@ -22,7 +22,7 @@ from cltoolkit.data import Benchmark, Split
 from cltoolkit.data.fashion import split_fashion
 from cltoolkit.devices import choose_device, full_precision, hardware_name
 from cltoolkit.trainers import Trainer
-from cltoolkit.trainers.loop import make_optimizer
+from cltoolkit.trainers.schedule import make_optimizer
 
 
 def race(contestants: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, float]:
@@ -64,7 +64,7 @@ def toolkit_step(trainer: Trainer, stack: ExitStack) -> Callable[[], None]:
     trainer.network.train().requires_grad_(False)
     optimizer = make_optimizer([tensor.requires_grad_() for tensor in method.trainable(task)], trainer.settings)
     if hasattr(method, "projecting"):
-        stack.enter_context(method.projecting())
+        stack.enter_context(method.projecting(by_input=method._is_unmodified()))  # as `learn` does
 
     def step() -> None:
         optimizer.zero_grad()

@@ -8,6 +8,9 @@ _GUARD = ("guard", "held", "hooks", "inventory", "passes", "report", "state", "w
 # For each package: an old path inside it, and the module that has taken its place.
 MOVED: dict[str, dict[str, str]] = {
     "cltoolkit": {
+        "methods.adaptation": "methods.projection",
+        "methods.trgp": "methods.trust_region",
+        "trainers.loop": "trainers.method",
         "trainers.protect": "guard",
         **{f"trainers.protect.{name}": f"guard.{name}" for name in _GUARD},
     },

@@ -3,7 +3,9 @@
 import os
 import shlex
 import subprocess
+import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -25,12 +27,19 @@ def make_folder(path: Path) -> None:
         raise NotADirectoryError(f"{path} cannot be a folder, since a file is in the way. Choose another.") from None
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a file that could not be written, before the work whose result it is to hold."""
+    temporary = _temporary_for(path)
+    try:
+        temporary.touch()
+        temporary.unlink()
+    except OSError as error:
+        raise type(error)(f"{path} cannot be written ({error.strerror}). Choose another place.") from None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader finds the old file or the new one, never half of either, even after a kill."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    make_folder(path.parent)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary = _temporary_for(path)
     try:
         with temporary.open("wb") as file:
             file.write(content)
@@ -39,6 +48,27 @@ def write_atomically(path: Path, content: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_or_rescue(path: Path, content: bytes) -> None:
+    """If the file cannot be written, the error says where a copy went."""
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        for folder in (cache_folder() / "rescued", Path(tempfile.gettempdir())):
+            with suppress(OSError):
+                write_atomically(spare := folder / f"{uuid.uuid4().hex[:8]}-{path.name[-100:]}", content)
+                break
+        else:
+            raise
+        raise type(error)(f"{path} could not be written ({error}). Nothing is lost: it is in {spare}") from error
+
+
+def _temporary_for(path: Path) -> Path:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
+    make_folder(path.parent)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 def command_line(words: list[str]) -> str:

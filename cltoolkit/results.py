@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cltoolkit.checks import check_name
-from cltoolkit.files import FileFormatError, check_header, header, write_atomically
+from cltoolkit.files import FileFormatError, check_header, header, write_or_rescue
 from cltoolkit.settings import plain
 
 FORMAT_VERSION = 1
@@ -46,7 +46,8 @@ class Result:
         planned = self.settings.get("tasks") or len(self.tasks)
         count = f"{len(self.tasks)}{'' if len(self.tasks) == planned else f' of {planned}'} task{'s' * (planned != 1)}"
         scores = f": ACC {self.acc:.1f} %, BWT {self.bwt:+.1f}" if self.tasks else ""
-        return f"{self.method} on {self.benchmark} ({self.origin}, {self.scale}, seed {self.seed}, {count}){scores}"
+        scale = f"{self.scale} preset of {self.provenance['preset']}" if "preset" in self.provenance else self.scale
+        return f"{self.method} on {self.benchmark} ({self.origin}, {scale}, seed {self.seed}, {count}){scores}"
 
     @property
     def accuracy(self) -> np.ndarray:
@@ -81,8 +82,8 @@ class Result:
 
     @property
     def stored(self) -> np.ndarray:
-        """(T, layers) basis vectors held after each task."""
-        return self._counts("stored")
+        """(T, layers) basis vectors held after each task; zero for a method that keeps no basis, such as OWM."""
+        return self._counts("stored" if "stored" in self.measurements else "ranks")  # older FS-DGPM runs lack it
 
     @property
     def grr(self) -> np.ndarray:
@@ -130,8 +131,8 @@ class Result:
             raise ValueError(f"{name!r} is not a table of numbers. Read it task by task from result.tasks.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        content = json.dumps(self.to_dict(), separators=(",", ":")) + "\n"
-        write_atomically(Path(path).expanduser(), content.encode())
+        content = json.dumps(self.to_dict(), separators=(",", ":"), default=repr) + "\n"
+        write_or_rescue(Path(path).expanduser(), content.encode())
 
     def to_dict(self) -> dict[str, Any]:
         return {**header("result", FORMAT_VERSION), **{name: getattr(self, name) for name in _FIELDS}}

@@ -1,15 +1,32 @@
 """How a network is built and trained, whatever the method. A method's own settings are fields of the method."""
 
+import inspect
+import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import Field, dataclass, fields, is_dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 
 from cltoolkit.checks import check_count, check_flag, check_name, check_number
 
-Configurable = TypeVar("Configurable")
+Configured = TypeVar("Configured")
+
+
+class Configurable:
+    """A method, or a part of one. It notes which arguments it was given, so that no preset replaces them."""
+
+    _given: frozenset[str] = frozenset()
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        made = super().__new__(cls)
+        if (arguments or keywords) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments. Make it a @dataclass, and its fields are settings.")
+        if sys._getframe(1).f_globals.get("__name__") != "dataclasses":  # whose `replace` passes every field
+            positional = list(inspect.signature(cls.__init__).parameters)[1 : len(arguments) + 1]
+            object.__setattr__(made, "_given", frozenset([*positional, *keywords]))
+        return made
 
 
 @dataclass(frozen=True)
@@ -75,24 +92,46 @@ class Settings:
 def settings_of(configurable: object) -> dict[str, Any]:
     """The fields of a dataclass by name. A field that is itself a dataclass gives its own fields instead."""
     found: dict[str, Any] = {}
-    for field in fields(configurable) if is_dataclass(configurable) else ():
+    for field in _fields(configurable):
         value = getattr(configurable, field.name)
         found |= settings_of(value) if is_dataclass(value) else {field.name: plain(value)}
     return found
 
 
-def with_settings(configurable: Configurable, values: Mapping[str, Any]) -> Configurable:
+def chosen_in(configurable: object) -> set[str]:
+    """Which of its `settings_of` the user chose: by an argument, by a change, or in a class of their own."""
+    chosen: set[str] = set()
+    for field in _fields(configurable):
+        value = getattr(configurable, field.name)
+        owner = next(kind for kind in type(configurable).__mro__ if field.name in inspect.get_annotations(kind))
+        if is_dataclass(value):
+            chosen |= chosen_in(value)
+        elif not is_ours(owner) or field.name in getattr(configurable, "_given", ()) or plain(value) != field.default:
+            chosen.add(field.name)
+    return chosen
+
+
+def with_settings(configurable: Configured, values: Mapping[str, Any]) -> Configured:
     """A copy that has taken from `values` whichever of its `settings_of` are there."""
     if not is_dataclass(configurable) or isinstance(configurable, type):
         return configurable
     changes = {}
-    for field in fields(configurable):
+    for field in _fields(configurable):
         value = getattr(configurable, field.name)
         if is_dataclass(value):
             changes[field.name] = with_settings(value, values)
         elif field.name in values:
             changes[field.name] = plain(values[field.name])
     return replace(configurable, **changes)
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "cltoolkit"
+
+
+def _fields(configurable: Any) -> list[Field[Any]]:
+    every = fields(configurable) if is_dataclass(configurable) else ()
+    return [field for field in every if field.metadata.get("setting", True)]
 
 
 def plain(value: Any) -> Any:

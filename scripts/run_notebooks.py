@@ -15,6 +15,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
+from cltoolkit.cli.options import path as path_option
 from cltoolkit.files import write_atomically
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -53,6 +54,8 @@ def _tidy_outputs(outputs: list[NotebookNode]) -> list[NotebookNode]:
         data = output.get("data", {})
         if data.pop(WIDGET, None) and "image/png" not in data:  # a progress bar; an explorer leaves its still
             continue
+        if data == {"text/plain": ""}:  # a finished progress bar
+            continue
         if "text/plain" in data:
             data["text/plain"] = _without_paths(data["text/plain"])
         if output.output_type == "stream":
@@ -74,7 +77,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="paths, or the beginnings of names, such as 03 (default: all)")
     parser.add_argument("--device", default="", help="overrides each notebook's top cell: cpu, cuda, mps or auto")
     parser.add_argument("--scale", default="", help="the same for the scale: quick, laptop or paper")
-    parser.add_argument("--out", type=Path, help="save into this folder, not in place")
+    parser.add_argument("--out", type=path_option, help="save into this folder, not in place")
     arguments = parser.parse_args()
 
     paths = []

@@ -3,17 +3,17 @@
 import argparse
 from pathlib import Path
 
-from cltoolkit.cli.options import Commands, add_device
+from cltoolkit.cli.options import Commands, add_device, path
 from cltoolkit.doctor import examine
 from cltoolkit.lab import copy_course, open_lab
 
 
 def _lab(options: argparse.Namespace) -> int:
-    folder = options.folder.expanduser()
+    folder = options.folder
     copied = copy_course(folder)
     print(f"{len(copied.new)} new file{'s' * (len(copied.new) != 1)} in {folder}.", flush=True)
-    for path in copied.kept:
-        print(f"Kept your {path.relative_to(folder)}. For this release's, rename yours and run this again.", flush=True)
+    for kept in copied.kept:
+        print(f"Kept your {kept.relative_to(folder)}. For this release's, rename yours and run this again.", flush=True)
     return 0 if options.copy_only else open_lab(folder, options.passed_on)
 
 
@@ -37,7 +37,7 @@ def add_commands(commands: Commands) -> None:
     lab.add_argument(
         "folder",
         nargs="?",
-        type=Path,
+        type=path,
         default=Path("cltoolkit-course"),
         metavar="FOLDER",
         help="default: cltoolkit-course",

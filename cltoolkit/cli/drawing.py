@@ -6,9 +6,9 @@ from pathlib import Path
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
-from cltoolkit.cli.options import Commands, add_device, add_workers
+from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
-from cltoolkit.files import make_folder
+from cltoolkit.files import check_writable, make_folder
 
 
 def _figures(options: argparse.Namespace) -> int:
@@ -26,22 +26,26 @@ def _figures(options: argparse.Namespace) -> int:
     runs, out = _folders(options)
     source = figures.Source(options.scale, tuple(options.seeds), runs, options.epochs)
     make_folder(out)
+    check_writable(out / f"{chosen[0].name}.part")
 
     report = cl.experiments.SweepReport()
     if options.retrain:
         machinery = {"device": options.device, "workers": options.workers, "scheduler": options.scheduler}
         report = figures.retrain(chosen, source, options.benchmarks, partial(print, flush=True), **machinery)
         print(report)
-    at_paper_scale = []
+    at_paper_scale, kept = [], False
     for each in chosen:
-        gallery.write(each, source, out)
+        if not gallery.write(each, source, out):
+            print(f"{each.name:12}no runs match, so the one in the folder stays. Add --retrain to make them.")
+            kept = True
+            continue
         found = each.find(source).values()
         line = f"{each.name:12}{source.describe(found)}" + "; partly not run" * (any(found) and not all(found))
         if source == figures.Source() and gallery.write_at_paper_scale(each, out):
             at_paper_scale.append(each.name)
             line += "; also at paper scale"
         print(line)
-    if not options.names and not gallery.write_gallery(chosen, out, at_paper_scale):
+    if not options.names and not kept and not gallery.write_gallery(chosen, out, at_paper_scale):
         print("The folder has a README.md of its own, so no gallery was written.")
     print(f"Written to {out}")
     return int(bool(report.failures))
@@ -68,12 +72,12 @@ def add_commands(commands: Commands) -> None:
     figures.add_argument("names", nargs="*", metavar="NAME", help="such as api_fig03 or sd_table1; default: all")
     figures.add_argument("--list", action="store_true", help="only list their names")
     figures.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="default: figures; for your own runs, in their folder"
+        "--out", type=path, metavar="FOLDER", help="default: figures; for your own runs, in their folder"
     )
     figures.add_argument("--scale", default="laptop", help="quick, laptop (the default) or paper")
     figures.add_argument("--seeds", type=int, nargs="+", default=[], help="default: 1, 3 or 5 of them, by scale")
     figures.add_argument("--retrain", action="store_true", help="make the runs, instead of reading the shipped ones")
-    figures.add_argument("--runs", type=Path, metavar="FOLDER", help="of your own runs; with --retrain, default: runs")
+    figures.add_argument("--runs", type=path, metavar="FOLDER", help="of your own runs; with --retrain, default: runs")
     figures.add_argument("--benchmarks", nargs="+", default=[], metavar="NAME", help="retrain only on these")
     figures.add_argument("--epochs", type=int, help="for a trial, in place of the presets'")
     figures.add_argument("--record", action="store_true", help="retrain into the package's own recorded runs")

@@ -1,9 +1,15 @@
 """The options that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def path(text: str) -> Path:
+    """The type of every path option. The shell leaves `~` as it is after `--out=`, and on Windows."""
+    return Path(text).expanduser()
 
 
 def add_device(command: argparse.ArgumentParser) -> None:

@@ -2,24 +2,25 @@
 
 import argparse
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
-from cltoolkit.cli.options import Commands, add_device, add_workers
+from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
-from cltoolkit.files import make_folder
+from cltoolkit.files import check_writable
 
 
 def _run(options: argparse.Namespace) -> int:
     job = cl.Job(options.method, _benchmark(options), options.scale, options.seed, _settings(options))
     if options.out:
-        if options.out.is_dir():
-            raise ValueError(f"{options.out} is a folder. Give --out the name of a file, such as result.json.")
-        make_folder(options.out.parent)
+        if options.checkpoint and options.checkpoint.resolve() == options.out.resolve():
+            raise ValueError("--out and --checkpoint name one file, so the result would replace the checkpoint.")
+        check_writable(options.out)
     result = cl.run(
         job.method, job.benchmark, job.scale, job.seed, options.device, checkpoint=options.checkpoint, **job.settings
     )
@@ -63,12 +64,20 @@ def _run_jobs(jobs: list[cl.Job], options: argparse.Namespace) -> int:
 
 
 def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
-    if options.benchmark in cl.data.BENCHMARKS or not Path(options.benchmark).expanduser().is_dir():
+    name, is_folder = str(options.benchmark), path(options.benchmark).is_dir()
+    if name in cl.data.BENCHMARKS or not is_folder:
+        hint = f"For the folder of that name, write ./{name}" if is_folder else "There is no folder of that name."
         if options.image_size is not None:
-            raise ValueError(f"--image-size is for a folder of images, and {options.benchmark!r} is not one.")
-        return str(options.benchmark)
+            raise ValueError(f"--image-size is for a folder of images, and {name!r} is not taken as one. {hint}")
+        try:
+            check_name("benchmark", name, cl.data.BENCHMARKS)
+        except ValueError as error:
+            raise ValueError(f"{error} {hint}") from None
+        if is_folder:
+            print(f"cltoolkit: taking the built-in benchmark {name}. {hint}", file=sys.stderr)
+        return name
     cut = {} if options.tasks is None else {"tasks": options.tasks}
-    benchmark = cl.data.from_folder(Path(options.benchmark).expanduser(), size=options.image_size, **cut)
+    benchmark = cl.data.from_folder(path(name), size=options.image_size, **cut)
     print(cl.data.describe(benchmark))
     return benchmark
 
@@ -120,8 +129,8 @@ def add_commands(commands: Commands) -> None:
         command.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
 
     run.add_argument("--seed", type=int, default=0)
-    run.add_argument("--out", type=Path, metavar="FILE", help="save the result here, as JSON")
-    run.add_argument("--checkpoint", type=Path, metavar="FILE", help="save here after every task, and resume from it")
+    run.add_argument("--out", type=path, metavar="FILE", help="save the result here, as JSON")
+    run.add_argument("--checkpoint", type=path, metavar="FILE", help="save here after every task, and resume from it")
     sweep.add_argument("--seeds", type=int, nargs="+", default=[0])
     sweep.add_argument("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B,C")
     study.add_argument("names", nargs="*", metavar="NAME", help="leave out to list the studies")
@@ -129,5 +138,5 @@ def add_commands(commands: Commands) -> None:
     study.add_argument("--seeds", type=int, nargs="+", help="in place of the study's own")
     study.add_argument("--record", action="store_true", help="write into the package's own recorded runs")
     for command in (sweep, study):
-        command.add_argument("--out", type=Path, default=Path("runs"), metavar="FOLDER", help="default: runs")
+        command.add_argument("--out", type=path, default=Path("runs"), metavar="FOLDER", help="default: runs")
         add_workers(command)

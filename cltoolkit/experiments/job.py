@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,11 +13,12 @@ import torch
 from cltoolkit import data
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.devices import choose_device
-from cltoolkit.experiments.presets import choose_scale, preset
-from cltoolkit.experiments.registry import METHODS
+from cltoolkit.experiments.own_code import code_digest
+from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
+from cltoolkit.experiments.registry import METHODS, nearest_name
 from cltoolkit.files import command_line
 from cltoolkit.models import NETWORKS
-from cltoolkit.settings import Settings, plain, settings_of, with_settings
+from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings
 from cltoolkit.trainers import Method, Trainer
 
 MethodLike = str | Method | type[Method]
@@ -38,11 +39,11 @@ class Job:
 
     def __post_init__(self) -> None:
         if not isinstance(self.benchmark, data.Benchmark):
-            named = str(self.benchmark) in data.BENCHMARKS
-            if not named and isinstance(self.benchmark, str | os.PathLike) and os.path.isdir(self.benchmark):
+            named = isinstance(self.benchmark, str) and self.benchmark in data.BENCHMARKS
+            if not named and os.path.isdir(os.path.expanduser(str(self.benchmark))):
                 raise ValueError(f"To learn from a folder, pass cl.data.from_folder({str(self.benchmark)!r}).")
             check_name("benchmark", self.benchmark, data.BENCHMARKS)
-        self.scale = choose_scale(self.benchmark_name, self.scale)
+        self.scale = choose_scale(self._protocol, self.scale)
         check_count("seed", self.seed, 0)
         self.seed = int(self.seed)
         unset = {name for name in ("tasks", "epochs") if self.settings.get(name) is None}
@@ -63,12 +64,27 @@ class Job:
         return settings_of(settings) | settings_of(method)
 
     @property
+    def preset_name(self) -> str:
+        """Whose presets the method takes."""
+        return self.method if isinstance(self.method, str) else nearest_name(self._template())
+
+    @property
+    def code(self) -> str | None:
+        """A digest of the method's code, unless its name says what that is."""
+        template = self._template()
+        return None if isinstance(self.method, str) and is_ours(type(template)) else code_digest(self.configured()[0])
+
+    @property
     def name(self) -> str:
-        """A file name that differs between jobs whose settings differ."""
+        """A file name that differs between jobs whose settings, data or code differ."""
+        return self.name_for(self.code)
+
+    def name_for(self, code: str | None) -> str:
         fingerprint = None if isinstance(self.benchmark, str) else self.benchmark.fingerprint
         settings = {name: float(v) if type(v) is int else v for name, v in self.all_settings.items()}  # K=10 is K=10.0
-        digest = hashlib.sha256(json.dumps([settings, fingerprint], sort_keys=True, default=repr).encode()).hexdigest()
-        words = f"{self.benchmark_name}_{self.scale}_{self.method_name}_{digest[:8]}_seed{self.seed}"
+        text = json.dumps([settings, fingerprint], sort_keys=True, default=repr)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:8] + f"-{code}" * bool(code)
+        words = f"{self.benchmark_name}_{self.scale}_{self.method_name}_{digest}_seed{self.seed}"
         return re.sub(r"[^\w+-]", "-", words)
 
     @property
@@ -89,20 +105,46 @@ class Job:
             if name not in known and owners:
                 raise ValueError(f"{self.method_name!r} has no setting {name!r}. It belongs to {', '.join(owners)}.")
             check_name("setting", name, known)
-        named = isinstance(self.method, str)
-        values = preset(self.method_name if named else "", self.benchmark_name, str(self.scale))
-        if self.settings.get("network", values["network"]) != values["network"]:
-            values = {name: value for name, value in values.items() if name not in _NETWORK_SPECIFIC}
-        values |= self.settings
-        check_name("network", values["network"], NETWORKS)
-        # The user's own method keeps its own defaults.
-        return with_settings(template, values if named else self.settings), with_settings(Settings(), values)
+        values = self._preset(self.preset_name, self._protocol)
+        check_name("network", (values | self.settings)["network"], NETWORKS)
+        chosen = set() if isinstance(self.method, str) else chosen_in(template)
+        for_method = {name: value for name, value in values.items() if name not in chosen}
+        return with_settings(template, for_method | self.settings), with_settings(Settings(), values | self.settings)
+
+    def as_released(self) -> "Job":
+        """This job with the settings that release 0.1 gave it, under which its files of that time go on.
+
+        There a method given as an object took no method's presets, and a benchmark's name alone chose its protocol.
+        """
+        named, template = isinstance(self.method, str), self._template()
+        if self.scale not in PROTOCOLS.get(self.benchmark_name, [self.scale]):
+            return self
+        values = self._preset(self.method_name if named else "", self.benchmark_name)
+        then = settings_of(with_settings(Settings(), values | self.settings))
+        then |= settings_of(with_settings(template, (values if named else {}) | self.settings))
+        changed = {name: value for name, value in then.items() if value != self.all_settings[name]}
+        return replace(self, settings=self.settings | (then if "network" in changed else changed))
 
     def prepare(self, device: str | torch.device = "auto") -> Trainer:
         chosen = choose_device(device)
         benchmark = data.load(self.benchmark) if isinstance(self.benchmark, str) else self.benchmark
-        method, settings = self.configured()
-        return Trainer(method, benchmark, settings, self.seed, chosen, self.method_name, str(self.scale))
+        (method, settings), code = self.configured(), self.code
+        own = set() if isinstance(self.method, str) else chosen_in(self._template())
+        trainer = Trainer(method, benchmark, settings, self.seed, chosen, self.method_name, str(self.scale))
+        suspects = (own | set(self.settings)) - {"tasks", "epochs"}
+        trainer.suspects = {name: value for name, value in trainer.result.settings.items() if name in suspects}
+        trainer.result.provenance.update({"preset": self.preset_name, "code": code} if code else {})
+        return trainer
+
+    @property
+    def _protocol(self) -> str:
+        return protocol_for(self.benchmark_name, getattr(self.benchmark, "source", None))
+
+    def _preset(self, method: str, protocol: str) -> dict[str, Any]:
+        values = preset(method, protocol, str(self.scale))
+        if self.settings.get("network", values["network"]) == values["network"]:
+            return values
+        return {name: value for name, value in values.items() if name not in _NETWORK_SPECIFIC}
 
     def _template(self) -> Method:
         if isinstance(self.method, Method):

@@ -5,6 +5,7 @@ from cltoolkit.experiments.baseline_presets import Values, baseline_preset
 
 SCALES = ("quick", "laptop", "paper")
 OWN_DATA = "any other benchmark"
+_OWN_SOURCES = ("a folder of images", "arrays", "torch data sets")
 
 _QUICK: Values = {"network": "mlp", "widths": (64, 64), "epochs": 5, "lr": 0.1, "samples": 300}
 _QUICK_CONV: Values = {"network": "convnet", "widths": (8, 16, 64), "epochs": 3, "lr": 0.05, "samples": 200}
@@ -90,6 +91,11 @@ METHOD_PRESETS: dict[str, dict[str, Values]] = {
     "adam-nscl+sd": _ADAM_NSCL,
     "connector": _ADAM_NSCL,
 }
+
+
+def protocol_for(name: str, source: str | None) -> str:
+    """The row of `PROTOCOLS` for a benchmark. A user's folder may happen to have the name of one of ours."""
+    return OWN_DATA if name in PROTOCOLS and source in _OWN_SOURCES else name
 
 
 def choose_scale(benchmark: str, scale: str | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from cltoolkit.checks import check_name
 from cltoolkit.data import BENCHMARKS
 from cltoolkit.experiments.job import Job
-from cltoolkit.experiments.presets import preset
+from cltoolkit.experiments.presets import preset, protocol_for
 from cltoolkit.experiments.registry import METHODS
 from cltoolkit.results import Result, load_result
 from cltoolkit.settings import Settings, settings_of, with_settings
@@ -45,7 +45,7 @@ def records_of(job: Job, folder: Path | None = None) -> list[Result]:
 def departures(result: Result) -> dict[str, Any]:
     """The settings in which a run of a named method departs from today's preset."""
     check_name("method", result.method, METHODS)
-    values = preset(result.method, result.benchmark, result.scale)  # a user's own benchmark has one too
+    values = preset(result.method, _protocol(result), result.scale)  # a user's own benchmark has one too
     usual = settings_of(with_settings(Settings(), values)) | settings_of(with_settings(METHODS[result.method], values))
     usual["tasks"] = result.provenance["benchmark_tasks"]
     return {name: value for name, value in result.settings.items() if value != usual.get(name)}
@@ -53,12 +53,16 @@ def departures(result: Result) -> dict[str, Any]:
 
 def command_for(result: Result) -> str:
     """The command line that makes this run again."""
-    if result.method not in METHODS or result.benchmark not in BENCHMARKS:
+    if result.method not in METHODS or _protocol(result) not in BENCHMARKS:
         raise ValueError(
             f"No command names {result.method!r} on {result.benchmark!r}, since one of them is your own. "
             "To repeat the run, pass result.settings to cl.run."
         )
     return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
+
+
+def _protocol(result: Result) -> str:
+    return protocol_for(result.benchmark, result.provenance.get("data"))
 
 
 def _shelf(job: Job, folder: Path | None = None) -> list[Result]:

@@ -1,11 +1,14 @@
 """The methods that have a name. The projection methods are rows of a table: a memory, and an input map."""
 
+from dataclasses import is_dataclass
+
 from cltoolkit.methods import baselines
 from cltoolkit.methods.adam_nscl import AdamNSCL
 from cltoolkit.methods.api import AdaptiveGrowth, EqualGrowth
 from cltoolkit.methods.projection import Projection
 from cltoolkit.methods.protection import Decoupled, WithDualGPM, WithGPM, WithNullSpace, WithSoftGPM, WithTRGP
-from cltoolkit.methods.trgp import TrustRegion
+from cltoolkit.methods.trust_region import TrustRegion
+from cltoolkit.settings import is_ours
 from cltoolkit.trainers import Method
 
 BASELINES: dict[str, Method] = {
@@ -39,3 +42,15 @@ METHODS: dict[str, Method] = {
     "adam-nscl+sd": AdamNSCL(Decoupled(WithNullSpace())),
     **BASELINES,
 }
+
+
+def nearest_name(method: Method) -> str:
+    """The named method whose presets this one takes: of its nearest named class, the row with most parts in common."""
+    rows = {name: row for name, row in METHODS.items() if is_ours(type(row))}
+    kind = next(kind for kind in type(method).__mro__ if kind in map(type, rows.values()))
+    return max((name for name in rows if type(rows[name]) is kind), key=lambda name: _likeness(method, rows[name]))
+
+
+def _likeness(whole: object, row: object) -> int:
+    parts = [(getattr(whole, name, None), part) for name, part in vars(row).items() if is_dataclass(part)]
+    return sum(isinstance(own, type(part)) + (type(own) is type(part)) + _likeness(own, part) for own, part in parts)

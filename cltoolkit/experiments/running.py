@@ -1,7 +1,7 @@
 """`run` and `prepare`: from names to a result."""
 
 import os
-import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +11,11 @@ import torch
 
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.files import cache_folder, write_atomically
+from cltoolkit.experiments.progress import progress_bar
+from cltoolkit.files import cache_folder, check_writable, write_atomically
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
+from cltoolkit.trainers.checkpoint import decode
 
 Progress = bool | Callable[[int, int], object]  # a bar or none, or a function of (tasks done, tasks in all)
 
@@ -62,23 +64,24 @@ def run(
     else:
         raise ValueError(f"checkpoint must be the path of a file, True or False, but it is {checkpoint!r}.")
 
-    trainer = job.prepare(device)
-    if path and path.is_file():
-        trainer.resume(path.read_bytes(), path)
-    elif path:
-        write_atomically(path, trainer.checkpoint())  # so that a path we cannot write to fails before the work
+    trainer = _resumed(job, path, device) if path and path.is_file() else job.prepare(device)
+    if path and not trainer.finished:
+        check_writable(path)
+        write_atomically(path, trainer.checkpoint())  # so that a state which cannot be stored fails before the work
     _last_result = trainer.result
+    if progress is True and trainer.result.tasks:
+        print(f"Going on from a checkpoint, with {len(trainer.result.tasks)} of {trainer.length} tasks learned.")
     with _reporting(trainer, progress) as report:
         try:
             while not trainer.finished:
                 _last_result = trainer.learn_task()
                 if path:
-                    write_atomically(path, trainer.checkpoint())
+                    keep_checkpoint(path, trainer.checkpoint())
                 report()
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(
-                f"{len(trainer.result.tasks)} of {trainer.length} tasks were finished; cl.last_result() has them."
-                + " Repeat the call to go on from there." * bool(path)
+                f"{len(trainer.result.tasks)} of {trainer.length} tasks were finished; cl.last_result() has them. "
+                + ("Repeat the call to go on from there." if path else "Repeat the call to start afresh.")
             )
             raise
     if path and checkpoint is True:
@@ -93,11 +96,43 @@ def last_result() -> Result:
     return _last_result
 
 
-def progress_bar(shown: bool, **options: Any) -> Any:
-    """A widget in a notebook, a line in a terminal, and nothing in a log file."""
-    from tqdm.auto import tqdm
+def _resumed(job: Job, path: Path, device: str | torch.device) -> Trainer:
+    content = path.read_bytes()
+    saved = Result.from_dict(decode(content, path).get("result"), path)
+    earlier = job.as_released()
+    if all(saved.settings.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
+        job = going_on_as(earlier, job, path)
+    trainer = job.prepare(device)
+    trainer.resume(content, path)
+    if saved.tasks and saved.provenance.get("code", job.code) != job.code:
+        warnings.warn(
+            f"The code of {job.method_name} has changed since it learned the {len(saved.tasks)} tasks in {path}. "
+            "Delete that file to learn them with today's code.",
+            stacklevel=3,
+        )
+    return trainer
 
-    return tqdm(disable=not (shown and ("ipykernel" in sys.modules or sys.stderr.isatty())), leave=False, **options)
+
+def going_on_as(earlier: Job, job: Job, path: Path) -> Job:
+    """`earlier`, with a warning if its settings are not the job's."""
+    now = job.all_settings
+    if changed := [f"{name}={value!r}" for name, value in earlier.all_settings.items() if value != now[name]]:
+        warnings.warn(
+            f"{path} was begun under an earlier preset, and keeps {', '.join(changed)}. "
+            "For today's preset, move it away.",
+            stacklevel=4,
+        )
+    return earlier
+
+
+def keep_checkpoint(path: Path, content: bytes) -> bool:
+    """A checkpoint that cannot be written must not end the run that it is there to protect."""
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        warnings.warn(f"The run goes on, but {path} could not be updated: {error.strerror or error}", stacklevel=3)
+        return False
+    return True
 
 
 @contextmanager

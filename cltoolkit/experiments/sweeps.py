@@ -9,6 +9,7 @@ import math
 import os
 import sys
 import time
+import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -19,8 +20,9 @@ from typing import Any
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, own_device, workers_for
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.experiments.running import progress_bar
-from cltoolkit.files import make_folder, write_atomically
+from cltoolkit.experiments.progress import progress_bar
+from cltoolkit.experiments.running import going_on_as, keep_checkpoint
+from cltoolkit.files import check_writable, make_folder
 from cltoolkit.results import Result, load_result
 
 MAX_JOBS = 100_000
@@ -92,11 +94,12 @@ def sweep(
             "Worker processes cannot see a method that is defined in a notebook. "
             "Import it from a file, or pass executor=concurrent.futures.ThreadPoolExecutor(1)."
         )
-    folder, by_name = Path(out).expanduser(), _by_name(listed)
-    make_folder(folder)
+    make_folder(folder := Path(out).expanduser())
+    by_name = dict(_filed(job, folder) for job in listed)  # each job once
     waiting = deque(name for name in by_name if not (folder / f"{name}.json").exists())
     done_before, failures = set(by_name) - set(waiting), {}
     if waiting:
+        check_writable(folder / f"{max(waiting, key=len)}.json")
         with workers_for(len(waiting), device, workers, executor, scheduler) as pool:
             failures = _work_through(waiting, by_name, folder, pool, progress)
 
@@ -113,22 +116,28 @@ def sweep(
     return report
 
 
-def _by_name(jobs: list[Job]) -> dict[str, Job]:
-    """Each job once. A name holds a method's settings, and so cannot tell apart methods that differ in more."""
+def _filed(job: Job, folder: Path) -> tuple[str, Job]:
+    """The job's name in this folder, and the job as it was begun there, which may have been under release 0.1."""
 
-    def makeup(job: Job) -> list[tuple[str, str]]:
-        attributes = vars(job.configured()[0])
-        return [(name, repr(value)) for name, value in attributes.items() if " at 0x" not in repr(value)]
+    def files(name: str) -> list[Path]:
+        return [path for suffix in (".json", ".ckpt") if (path := folder / f"{name}{suffix}").exists()]
 
-    named: dict[str, Job] = {}
-    for job in jobs:
-        twin = named.setdefault(job.name, job)
-        if twin.method is not job.method and not isinstance(job.method, str) and makeup(twin) != makeup(job):
-            raise ValueError(
-                f"Two different methods would both be saved as {job.name}. Pass the library's methods by name, and "
-                "make your own a dataclass whose fields are its settings."
-            )
-    return named
+    if files(name := job.name) or (job.code is None and isinstance(job.benchmark, str)):
+        return name, job
+    earlier = job.as_released()
+    if job.code and (unmarked := files(earlier.name_for(None))):
+        warnings.warn(
+            f"{unmarked[0]} does not say which code made it, and is taken to be from today's {job.method_name}. "
+            f"It is now called {earlier.name}; delete it if you have edited the method.",
+            stacklevel=4,
+        )
+        try:
+            for path in unmarked:  # so that later edits are noticed
+                path.rename(path.with_stem(earlier.name))
+        except OSError:  # an archive that can only be read
+            return earlier.name_for(None), going_on_as(earlier, job, unmarked[0])
+    found = files(earlier.name)
+    return (earlier.name, going_on_as(earlier, job, found[0])) if found else (name, job)
 
 
 def advance(job: Job, checkpoint: bytes | None, device: str) -> tuple[Result, bytes | None]:
@@ -149,6 +158,7 @@ def _work_through(
     """Returns the reason for each job that failed."""
     failures: dict[str, str] = {}
     lost: Counter[str] = Counter()
+    unwritten: dict[str, bytes] = {}  # checkpoints that the folder would not take
     running: dict[Future[Any], tuple[str, int]] = {}  # -> the job's name, and the slot that it occupies
     with progress_bar(progress, desc="sweep", total=len(waiting), unit="run") as bar:
         try:
@@ -156,7 +166,7 @@ def _work_through(
                 for slot in sorted(set(range(pool.slots())) - {slot for _, slot in running.values()})[: len(waiting)]:
                     name = waiting.popleft()
                     path = folder / f"{name}.ckpt"
-                    saved = path.read_bytes() if path.exists() else None
+                    saved = unwritten.get(name) or (path.read_bytes() if path.exists() else None)
                     running[pool.submit(slot, advance, jobs[name], saved)] = name, slot
                 for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
                     name, _ = running.pop(future)
@@ -171,15 +181,26 @@ def _work_through(
                             failures[name] += _WHY_WORKERS_DIE * isinstance(error, BrokenExecutor)
                             bar.update()
                         continue
+                    unwritten.pop(name, None)
                     if checkpoint is None:
-                        result.save(folder / f"{name}.json")
-                        (folder / f"{name}.ckpt").unlink(missing_ok=True)
+                        failures |= _save(result, folder, name)
                         bar.update()
                     else:
-                        write_atomically(folder / f"{name}.ckpt", checkpoint)
+                        if not keep_checkpoint(folder / f"{name}.ckpt", checkpoint):
+                            unwritten[name] = checkpoint
                         waiting.appendleft(name)  # finish what is begun before beginning more
                     del lost[name]
         finally:
             for future in running:
                 future.cancel()
     return failures
+
+
+def _save(result: Result, folder: Path, name: str) -> dict[str, str]:
+    """The failure, if there is one. It says where the result went instead."""
+    try:
+        result.save(folder / f"{name}.json")
+        (folder / f"{name}.ckpt").unlink(missing_ok=True)
+    except OSError as error:
+        return {name: str(error)}
+    return {}

@@ -22,9 +22,19 @@ scale the sweeps are smaller than the papers', and SD's take the first ten tasks
 """
 
 
-def write(exhibit: Exhibit, source: Source, folder: Path) -> None:
-    """A figure as PNG and PDF, or a table as Markdown, CSV and LaTeX."""
-    _save(exhibit.make(source), exhibit.name, folder)
+def write(exhibit: Exhibit, source: Source, folder: Path) -> bool:
+    """A figure as PNG and PDF, or a table as Markdown, CSV and LaTeX. One with no run in it replaces nothing."""
+    made = exhibit.make(source)
+    if _is_empty(made, exhibit, source) and any(folder.glob(f"{exhibit.name}.*")):
+        return False
+    _save(made, exhibit.name, folder)
+    return True
+
+
+def _is_empty(made: Picture | Table, exhibit: Exhibit, source: Source) -> bool:
+    if isinstance(made, Picture) and not any(axes.has_data() for axes in made.axes):
+        return True
+    return not any(exhibit.find(source).values())
 
 
 def write_at_paper_scale(exhibit: Exhibit, folder: Path) -> bool:
@@ -32,8 +42,7 @@ def write_at_paper_scale(exhibit: Exhibit, folder: Path) -> bool:
     source = Source("paper")
     if exhibit is scoreboard or not any(exhibit.find(source).values()):  # the scoreboard has those rows already
         return False
-    made = exhibit.make(source)
-    if isinstance(made, Picture) and not any(axes.has_data() for axes in made.axes):
+    if _is_empty(made := exhibit.make(source), exhibit, source):
         return False
     _save(made, exhibit.name, folder / PAPER_SCALE)
     return True

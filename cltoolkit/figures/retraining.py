@@ -15,7 +15,7 @@ from cltoolkit.experiments import Job, SweepReport, sweep
 from cltoolkit.experiments.records import records_of
 from cltoolkit.figures.exhibit import Exhibit
 from cltoolkit.figures.sources import CIFAR, TIMED, Source
-from cltoolkit.trainers.loop import make_optimizer
+from cltoolkit.trainers.schedule import make_optimizer
 
 _TRIAL_STEPS = 5
 _OVERHEAD = 1.25  # for testing after each task

@@ -32,10 +32,10 @@ class Held:
         return self._stamp != _stamp(tensor)
 
     def restrict_gradient(self, gradient: Tensor) -> None:
-        if self.memory:
-            gradient.copy_(self.memory.project(gradient))
-        else:
+        if not self.memory:
             gradient.zero_()
+        elif not self.memory.is_soft:
+            gradient.copy_(self.memory.project(gradient))
 
     def restrict_step(self, tensor: Tensor) -> None:
         """W ← W_before + project(W − W_before), whatever the optimiser did. A frozen tensor is put back."""

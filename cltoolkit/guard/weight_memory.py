@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cltoolkit.files import FileFormatError
-from cltoolkit.memories import InputSummary, Memory, SpaceDecoupling
+from cltoolkit.memories import DualGPM, InputSummary, Memory
 
 # Above this, the groups share one memory of all their patches. It protects each group's own, and a depthwise layer
 # then costs one small product a step, not a thousand.
@@ -28,8 +29,8 @@ class WeightMemory:
         return [InputSummary(part.dim) for part in self.parts]
 
     def updated(self, summaries: list[InputSummary], epsilon: float) -> "WeightMemory":
-        """A new memory. This one stays as it is, since an update never writes into a tensor that is held."""
-        parts = tuple(copy.copy(part) for part in self.parts)
+        """A new memory. This one stays as it is."""
+        parts = tuple(copy.deepcopy(part) for part in self.parts)
         for part, summary in zip(parts, summaries, strict=True):
             part.update(summary, epsilon)
         return WeightMemory(parts)
@@ -41,11 +42,18 @@ class WeightMemory:
             blocks = [part.project(block) for part, block in zip(self.parts, rows.chunk(len(self.parts)), strict=True)]
         return (torch.cat(blocks) if len(blocks) > 1 else blocks[0]).view(change.shape)
 
+    @cached_property
+    def is_soft(self) -> bool:
+        """Whether it only damps some directions, so that projecting twice would damp them twice."""
+        probes = [torch.linspace(1, 2, part.dim, dtype=torch.float64, device="cpu")[None] for part in self.parts]
+        once = [part.project(probe) for part, probe in zip(self.parts, probes, strict=True)]
+        return any((part.project(kept) - kept).abs().max() > 1e-3 for part, kept in zip(self.parts, once, strict=True))
+
     def protected_norm(self, change: Tensor) -> float:
         """The length of a change's part in the protected space."""
-        if not isinstance(self.parts[0], SpaceDecoupling):
+        if type(self.parts[0]) is DualGPM:  # whose basis would have to be computed
             return float((change - self.project(change)).norm())
-        blocks = change.flatten(1).cpu().double().chunk(len(self.parts))  # SD's `project` lets a share ζ through
+        blocks = change.flatten(1).cpu().double().chunk(len(self.parts))  # `project` may let a share through
         return float(torch.cat([(b @ p.basis).flatten() for p, b in zip(self.parts, blocks, strict=True)]).norm())
 
     def total(self, size: str) -> int:

@@ -1,6 +1,6 @@
 """One layer's protected space, and how a task updates it."""
 
-from cltoolkit.memories.base import Memory
+from cltoolkit.memories.base import Memory, Projector
 from cltoolkit.memories.decoupled import Decoupling, SpaceDecoupling
 from cltoolkit.memories.dualgpm import DualGPM
 from cltoolkit.memories.gpm import GPM
@@ -16,6 +16,7 @@ __all__ = [
     "InputSummary",
     "Memory",
     "NullSpace",
+    "Projector",
     "SpaceDecoupling",
     "TRGPMemory",
 ]

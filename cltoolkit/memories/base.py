@@ -1,17 +1,16 @@
 """What every memory offers: learn from a task's inputs, and project a gradient."""
 
 import math
-from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from cltoolkit import memory_state, subspace
 from cltoolkit.checks import check_count, check_epsilon
-from cltoolkit.files import FileFormatError, check_header, header
 from cltoolkit.memories.summary import InputSummary, check_dim
-
-FORMAT_VERSION = 1
+from cltoolkit.memory_state import FORMAT_VERSION as FORMAT_VERSION
 
 
 class Projector(NamedTuple):
@@ -35,18 +34,40 @@ class Projector(NamedTuple):
         return Projector(self.basis.to(rows.dtype).to(rows.device), self.keeps, strength)
 
 
-class Memory(ABC):
-    """The protected input directions of one layer.
+class Memory:
+    """The protected input directions of one layer. For one of your own, subclass this or `GPM`, and write `absorb`.
 
-    Bases are kept on the CPU in float64. `project` works with a copy in the gradient's own dtype and device.
+    Keep tensors on the CPU in float64: `project` works with a copy in the gradient's own dtype and device.
+    `state_dict` saves the attributes that you add.
     """
 
-    _SAVED: ClassVar[tuple[str, ...]]  # the attributes that make up the state
+    _SAVED: ClassVar[tuple[str, ...]] = ()  # the keys of the library's own memories in a saved state
+    _UNSAVED: ClassVar[tuple[str, ...]] = ("_working",)  # and what they leave out: a cache, and their arguments
 
     def __init__(self, dim: int) -> None:
         check_dim(dim)
         self.dim = int(dim)
-        self._working: Projector | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)["_working"] = None  # any change outdates the projector that `project` works with
+        super().__setattr__(name, value)
+
+    @cached_property
+    def basis(self) -> Tensor:
+        """The protected directions: (dim, rank). Assign to it, or make it a property."""
+        return self._empty()
+
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
+        """`update`, once its arguments are checked. Compute first and assign last, so that an error changes nothing."""
+        raise NotImplementedError(f"{type(self).__name__} must define absorb(inputs, epsilon).")
+
+    def projector(self) -> Projector:
+        """What `project` applies."""
+        return Projector(self.basis)
+
+    def pad(self, extra: int) -> None:
+        """`grow`, once its argument is checked, and before `dim` rises."""
+        self.basis = subspace.embed(self.basis, extra)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(dim={self.dim}, rank={self.rank}, stored={self.stored})"
@@ -62,7 +83,7 @@ class Memory(ABC):
         if not math.isfinite(summary.energy):
             raise ValueError("The inputs are so large that their energy overflows. Scale them down.")
         self._update(summary, epsilon)
-        self._working = None
+        self._working: Projector | None = None
 
     def project(self, gradient: Tensor) -> Tensor:
         """The part of a gradient of shape (outputs, dim) that may be applied."""
@@ -85,12 +106,6 @@ class Memory(ABC):
         if extra:
             self._grow(extra)
             self.dim += extra
-            self._working = None
-
-    @property
-    @abstractmethod
-    def basis(self) -> Tensor:
-        """The protected directions: (dim, rank)."""
 
     @property
     def rank(self) -> int:
@@ -112,23 +127,11 @@ class Memory(ABC):
         return {"dims": self.dim, "ranks": self.rank, "stored": self.stored, "scalars": self.scalars}
 
     def state_dict(self) -> dict[str, Any]:
-        saved = {name: getattr(self, name) for name in ("dim", *self._SAVED)}
-        return {**header("memory", FORMAT_VERSION), "kind": type(self).__name__, **saved}
+        return memory_state.encode(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state, with its `dim`, since the layer may have grown. An error changes nothing."""
-        check_header(state, "memory", FORMAT_VERSION, "This state")
-        if state.get("kind") != type(self).__name__:
-            raise FileFormatError(f"This state comes from a {state.get('kind')}; load it into one of those.")
-        values = {name: state.get(name) for name in ("dim", *self._SAVED)}
-        for name, value in values.items():
-            if not isinstance(value, type(getattr(self, name))):
-                raise FileFormatError(f"This memory state is damaged: {name!r} is missing or of the wrong type.")
-            if isinstance(value, Tensor):
-                if value.ndim != 2 or len(value) != self._rows(name, values) or not value.isfinite().all():
-                    raise FileFormatError(f"This memory state is damaged: {name!r} is not a finite matrix that fits.")
-                values[name] = value.cpu().double()
-        vars(self).update(values, _working=None)
+        vars(self).update(memory_state.decode(self, state), _working=None)
 
     def _rows(self, name: str, state: dict[str, Any]) -> int:
         """How many rows the saved matrix of this name must have."""
@@ -137,12 +140,12 @@ class Memory(ABC):
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")
 
-    @abstractmethod
+    # Subclasses written for release 0.1 override these three in place of the public hooks.
     def _update(self, inputs: InputSummary, epsilon: float) -> None:
-        """Compute first and assign last, without writing into a tensor that is held."""
+        self.absorb(inputs, epsilon)
 
-    @abstractmethod
-    def _projector(self) -> Projector: ...
+    def _projector(self) -> Projector:
+        return self.projector()
 
-    @abstractmethod
-    def _grow(self, extra: int) -> None: ...
+    def _grow(self, extra: int) -> None:
+        self.pad(extra)

@@ -14,10 +14,11 @@ from cltoolkit.checks import check_epsilon, check_flag, check_name, check_number
 from cltoolkit.memories.base import Memory, Projector
 from cltoolkit.memories.rules import Rule, strongest_directions
 from cltoolkit.memories.summary import InputSummary
+from cltoolkit.settings import Configurable
 
 
 @dataclass(frozen=True)
-class Decoupling:
+class Decoupling(Configurable):
     """SD's settings. "Shared" is the paper's stability space I, and "residual" its plasticity space R."""
 
     angle: float = 15.0  # degrees within which two directions count as the same; 0 is the exact intersection
@@ -111,7 +112,7 @@ class SpaceDecoupling(Memory):
     def _rows(self, name: str, state: dict[str, Any]) -> int:
         return state["dim"] if name == "history" else state["history"].shape[1]
 
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         """SD Algorithm 3. Line 10 comes before line 8, as in Eq. 14 to 16, or R would lack the newest task."""
         settings, angle, before = self.settings, self.settings.angle, self.stored
         own, reused = self.rule(self.history, inputs, epsilon)  # line 5, Eq. 5: S_t, (dim, k_t)
@@ -132,7 +133,7 @@ class SpaceDecoupling(Memory):
         if reused is not None:
             self.task_columns = [*self.task_columns, [*reused, *range(before, self.stored)]]
 
-    def _projector(self) -> Projector:
+    def projector(self) -> Projector:
         """Line 14."""
         settings = self.settings
         if not settings.soften or settings.control == "same-dimension":
@@ -141,7 +142,7 @@ class SpaceDecoupling(Memory):
         strength[: self._kept_shared.shape[1]] = 1 - settings.zeta_shared
         return Projector(self.basis, strength=strength)
 
-    def _grow(self, extra: int) -> None:
+    def pad(self, extra: int) -> None:
         self.history = subspace.embed(self.history, extra)
 
 

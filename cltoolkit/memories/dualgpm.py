@@ -1,4 +1,4 @@
-"""Dual Gradient Projection Memory: API Algorithm 1."""
+"""Dual Gradient Projection Memory: lines 5 to 17 of API Algorithm 1. `Projection.after_task` has lines 3 and 4."""
 
 import torch
 from torch import Tensor
@@ -11,9 +11,9 @@ from cltoolkit.memories.summary import InputSummary
 
 def reduce(free: Tensor, inputs: InputSummary, epsilon: float) -> Tensor:
     """`free`, less the fewest directions that leave at most 1 − ε of the inputs' energy in it."""
-    energies, directions = inputs.inside(free)  # API Eq. 7
+    energies, directions = inputs.inside(free)  # API Eq. 7: (k,) and (dim, k), for a `free` of (dim, k)
     count = subspace.energy_cut(energies, epsilon, inputs.energy)  # API Eq. 8, read as the dual of Eq. 6
-    return subspace.remove(free, directions[:, :count])  # API Theorem 4
+    return subspace.remove(free, directions[:, :count])  # API Theorem 4: (dim, k − count)
 
 
 class DualGPM(Memory):
@@ -39,13 +39,13 @@ class DualGPM(Memory):
     def stored(self) -> int:
         return self._held.shape[1]
 
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         if not self.holds_complement:  # line 5
-            self._hold_smaller_side(expand(self._held, inputs, epsilon))  # line 7
+            self._hold_smaller_side(expand(self._held, inputs, epsilon))  # line 7: GPM's own update, Eq. 5 and 6
         else:  # line 11
             self._hold_smaller_side(reduce(self._held, inputs, epsilon))  # line 13
 
-    def _grow(self, extra: int) -> None:
+    def pad(self, extra: int) -> None:
         """API Eq. 9. We apply it as the layer grows, since the task's own steps are projected in the larger space."""
         if not self.holds_complement:
             self._held = subspace.embed(self._held, extra)  # line 6
@@ -59,5 +59,5 @@ class DualGPM(Memory):
         else:
             self._held = held
 
-    def _projector(self) -> Projector:
-        return Projector(self._held, keeps=self.holds_complement)
+    def projector(self) -> Projector:
+        return Projector(self._held, keeps=self.holds_complement)  # API Eq. 3 for M, and Eq. 4 for M⊥

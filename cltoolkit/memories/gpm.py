@@ -12,15 +12,16 @@ from cltoolkit.memories.summary import InputSummary
 
 def expand(basis: Tensor, inputs: InputSummary, epsilon: float) -> Tensor:
     """`basis`, and the fewest new directions with which it holds a share ε of the inputs' energy."""
-    energies, directions = inputs.outside(basis)  # API Eq. 5
+    energies, directions = inputs.outside(basis)  # API Eq. 5: (r,) and (dim, r), for a basis of (dim, k)
     count = subspace.energy_cut(energies, epsilon, inputs.energy)  # API Eq. 6
-    return subspace.extend(basis, directions[:, :count])
+    return subspace.extend(basis, directions[:, :count])  # (dim, k + count)
 
 
 class GPM(Memory):
     """Holds a basis M of the protected space. `zeta` lets that share of a protected step through (SD Eq. 8)."""
 
     _SAVED: ClassVar[tuple[str, ...]] = ("_held",)
+    _UNSAVED = ("_working", "zeta")
 
     def __init__(self, dim: int, zeta: float = 0.0) -> None:
         super().__init__(dim)
@@ -32,13 +33,13 @@ class GPM(Memory):
     def basis(self) -> Tensor:
         return self._held
 
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         self._held = expand(self._held, inputs, epsilon)
 
-    def _projector(self) -> Projector:
+    def projector(self) -> Projector:
         if not self.zeta:
             return Projector(self._held)  # API Eq. 3
         return Projector(self._held, strength=self._held.new_full((self.rank,), 1 - self.zeta))  # SD Eq. 8
 
-    def _grow(self, extra: int) -> None:
+    def pad(self, extra: int) -> None:
         self._held = subspace.embed(self._held, extra)

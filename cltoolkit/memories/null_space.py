@@ -18,6 +18,7 @@ class NullSpace(Memory):
     """
 
     _SAVED = ("covariance", "_free")
+    _UNSAVED = ("_working", "cutoff")
 
     def __init__(self, dim: int, cutoff: float = 10.0) -> None:
         super().__init__(dim)
@@ -39,15 +40,15 @@ class NullSpace(Memory):
         """The covariance counts as `dim` vectors. The null space follows from it, and is not counted."""
         return self.dim
 
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         covariance = self.covariance + inputs.gram()
         energies, directions = subspace.eigen(covariance)
         rank = count_above_cutoff(energies, self.dim, self.cutoff)
         self.covariance, self._free = covariance, directions[:, rank:].clone()
 
-    def _projector(self) -> Projector:
+    def projector(self) -> Projector:
         return Projector(self._free, keeps=True) if 2 * self.rank > self.dim else Projector(self.basis)
 
-    def _grow(self, extra: int) -> None:
+    def pad(self, extra: int) -> None:
         self.covariance = F.pad(self.covariance, (0, extra, 0, extra))
         self._free = torch.block_diag(self._free, torch.eye(extra, dtype=torch.float64, device="cpu"))

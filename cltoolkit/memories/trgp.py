@@ -22,7 +22,7 @@ class TRGPMemory(GPM):
         """The basis that `task_columns` point into."""
         return self._held
 
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
+    def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         own, reused = pooled_directions(self._held, inputs, epsilon)
         assert reused is not None
         held = torch.cat([self._held, own[:, len(reused) :]], dim=1)

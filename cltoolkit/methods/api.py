@@ -1,9 +1,12 @@
-"""Adaptive Plasticity Improvement. For each task, API Algorithm 2 is:
+"""Adaptive Plasticity Improvement: line 8 of API Algorithm 2, which is all that sets it apart from DualGPM.
 
 line 7          measure each layer's GRR        Projection.before_task
-line 8          grow the layers that lack room  `adapt`, here
-lines 9 to 15   train with projected gradients  Projection.learn and Projection.step
-line 16         update the memory               Projection.after_task
+line 8          grow the layers that lack room  `added_channels` and `adapt`, here
+lines 9 to 11   the loss and its gradient       `fit`, in trainers/method.py
+lines 12, 13    project, and step               Projection.step, in one of the three forms of stepping.py
+line 16         update the memory               Projection.after_task, and memories/dualgpm.py
+
+Notebook 05 has the whole algorithm in one cell.
 """
 
 import math
@@ -12,8 +15,7 @@ from typing import Any
 
 from cltoolkit.checks import check_count, check_name, check_number
 from cltoolkit.memories import Memory
-from cltoolkit.methods.adaptation import Adaptation
-from cltoolkit.methods.projection import Projection
+from cltoolkit.methods.projection import Adaptation, Projection
 from cltoolkit.models.input_maps import Expansion
 from cltoolkit.models.layers import InputMap, SharedConv2d, SharedLayer
 from cltoolkit.trainers import TrainingTask
@@ -41,19 +43,17 @@ class _Growth(Adaptation):
         raise NotImplementedError
 
     def input_map(self, layer: SharedLayer, memory: Memory) -> InputMap:
-        return Expansion(layer.weight.shape[1])
+        return Expansion(layer.weight.shape[1])  # h -> [h; Bᵀh], section 3.3
 
     def adapt(self, method: Projection, task: TrainingTask, grr: dict[str, float]) -> tuple[dict[str, Any], bool]:
         added = {}
         for name, layer in method.network.layers.items():
-            added[name] = self.channels_for(grr[name]) if self._may_grow(layer, task) else 0  # Eq. 11
-            layer.input_map.add_task(layer, added[name])  # W and B gain columns
+            may_grow = task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
+            added[name] = self.channels_for(grr[name]) if may_grow else 0  # Eq. 11
+            layer.input_map.add_task(layer, added[name])  # W: (outputs, C + added, k, k), and B gains (C, added)
             method.memories[name].grow(added[name] * layer.weight[0, 0].numel())  # Eq. 9; k² coordinates a channel
         method.record(grr_before=list(grr.values()), added_channels=list(added.values()))
         return added, any(added.values())
-
-    def _may_grow(self, layer: SharedLayer, task: TrainingTask) -> bool:
-        return task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,33 @@ from torch import Tensor
 
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.diagnostics import gradient_retention
-from cltoolkit.memories import InputSummary
-from cltoolkit.methods import measurements
-from cltoolkit.methods.adaptation import Adaptation
+from cltoolkit.memories import InputSummary, Memory
+from cltoolkit.methods import measurements, stepping
 from cltoolkit.methods.inputs import naming_layer, summarise_inputs
 from cltoolkit.methods.protection import Decoupled, Protection, WithDualGPM
-from cltoolkit.models.layers import SharedLinear
+from cltoolkit.models.layers import InputMap, SharedLayer, SharedLinear
+from cltoolkit.settings import Configurable, is_ours
 from cltoolkit.trainers import Method, TrainingTask, fit
+
+_AROUND_A_STEP = ("setup", "before_task", "learn", "trainable", "epoch_batches", "loss", "step", "projecting")
+
+
+@dataclass(frozen=True)
+class Adaptation(Configurable):
+    """The input map that each layer gets, and how it is extended for a task. This one is no map at all."""
+
+    def input_map(self, layer: SharedLayer, memory: Memory) -> InputMap:
+        return InputMap()
+
+    def adapt(self, method: "Projection", task: TrainingTask, grr: dict[str, float]) -> tuple[dict[str, Any], bool]:
+        """Extend the maps for a new task. Returns what each layer's `add_task` was given, and whether GRR changed."""
+        return {}, False
 
 
 @dataclass
 class Projection(Method):
+    """Its hooks follow API Algorithm 2, whose lines they name. A subclass may add any term to the loss."""
+
     protection: Protection = field(default_factory=WithDualGPM)
     adaptation: Adaptation = field(default_factory=Adaptation)
     samples: int = 300  # images behind each memory update
@@ -44,6 +60,7 @@ class Projection(Method):
                 raise ValueError(f"{name!r} measures SD's spaces, so it needs an SD method such as 'gpm+sd'.")
 
     def setup(self) -> None:
+        """Line 3: an empty memory for each layer."""
         layers = self.network.layers
         if len(self.layer_samples) not in (0, len(layers)):
             raise ValueError(f"layer_samples needs {len(layers)} counts for this network, or () to use all samples.")
@@ -54,14 +71,15 @@ class Projection(Method):
         self.task_spaces: dict[str, list[Tensor]] = {name: [] for name in layers}  # for measuring interference only
 
     def before_task(self, task: TrainingTask) -> None:
-        grr = self.grr(task)  # API Algorithm 2, line 7
-        added, grr_changed = self.adaptation.adapt(self, task, grr)  # line 8
+        grr = self.grr(task)  # line 7, Eq. 10
+        added, grr_changed = self.adaptation.adapt(self, task, grr)  # line 8, which for API is in api.py
         self.adaptations.append(added)
         self.record(grr=list((self.grr(task) if grr_changed else grr).values()))
-        measurements.measure_before_training(self, task)
+        self._measure_before_training(task)
 
     def learn(self, task: TrainingTask) -> None:
-        with self.projecting():
+        """Line 4, and lines 9 to 15."""
+        with self.projecting(by_input=self._is_unmodified()):
             fit(self, task)
         self.record(gradient_norm=self._norm_sum / self._steps)
 
@@ -70,46 +88,39 @@ class Projection(Method):
         return [*super().trainable(task), *(own for each in maps for own in each.parameters_of(task.index))]
 
     @contextmanager
-    def projecting(self) -> Iterator[None]:
-        """Within the block, `loss` and `step` make projected steps. Outside it, gradients are raw."""
-        settings, layers = self.settings, self.network.layers
-        # Only plain SGD keeps a projected gradient's direction. Otherwise the finished update is projected.
-        self._projects_gradient = settings.optimizer == "sgd" and not settings.weight_decay
-        self._norm_sum, self._steps = torch.zeros((), device=self.network.device), 0
-        # The cheaper side: a batch of inputs where that has fewer rows than the gradient.
-        by_input = {
+    def projecting(self, by_input: bool = False) -> Iterator[None]:
+        """Within the block, `loss` and `step` make projected steps. Outside it, gradients are raw.
+
+        `by_input` allows the fast path. It is right only if every weight's gradient is that of `loss`, untouched.
+        """
+        settings = self.settings
+        by_input = by_input and settings.optimizer == "sgd" and not settings.weight_decay
+        self._by_input = {
             name: layer
-            for name, layer in layers.items()
-            if self._projects_gradient and isinstance(layer, SharedLinear) and settings.batch_size < len(layer.weight)
+            for name, layer in self.network.layers.items()
+            if by_input and isinstance(layer, SharedLinear) and settings.batch_size < len(layer.weight)
         }
-        later = len(self.adaptations) > 1  # after the first task, `step_scale` holds even where nothing is protected
-        self._after_backward = [name for name in layers if name not in by_input and (later or self.memories[name].rank)]
-        try:
-            for name, layer in by_input.items():
-                layer.project = self.memories[name].project if self.memories[name].rank else None
+        self._norm_sum, self._steps = torch.zeros((), device=self.network.device), 0
+        with stepping.projecting_inputs(self._by_input, self.memories):
             yield
-        finally:
-            for layer in by_input.values():
-                layer.project = None
 
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
-        weights = {name: layer.weight for name, layer in self.network.layers.items()}
-        gradients = {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
-        if self._projects_gradient:
-            for name in self._after_backward:
-                gradients[name].copy_(self._projected(name, gradients[name]))  # API Eq. 3 or 4, or SD Eq. 20
-            kept = list(gradients.values())
-            optimizer.step()
+        """Lines 12 and 13."""
+        layers, memories = self.network.layers, self.memories
+        later = len(self.adaptations) > 1  # after the first task, `step_scale` holds even where nothing is protected
+        weights: dict[str, Tensor] = {
+            name: layer.weight
+            for name, layer in layers.items()
+            if name not in self._by_input and (later or memories[name].rank)
+        }
+        gradients = {name: layer.weight.grad for name, layer in layers.items() if layer.weight.grad is not None}
+        if stepping.follows_the_gradient(optimizer):
+            stepping.project_gradient(optimizer, weights, memories)
         else:
-            kept = [self._projected(name, gradient) for name, gradient in gradients.items()]
-            before = {name: weights[name].clone() for name in self._after_backward}
-            optimizer.step()
-            for name, old in before.items():
-                torch.add(
-                    old, self._projected(name, weights[name] - old), alpha=self.step_scale(name), out=weights[name]
-                )
-        self._norm_sum += torch.nn.utils.get_total_norm(kept)
+            gradients = {name: stepping.projected(memories[name], raw) for name, raw in gradients.items()}
+            stepping.project_update(optimizer, weights, memories, self.step_scale)
+        self._norm_sum += torch.nn.utils.get_total_norm(gradients.values())
         self._steps += 1
 
     def step_scale(self, name: str) -> float:
@@ -117,10 +128,10 @@ class Projection(Method):
         return 1.0
 
     def after_task(self, task: TrainingTask) -> None:
-        """API Algorithm 1, for each layer."""
+        """Lines 5 and 16: API Algorithm 1 for each layer, or lines 4 to 10 of SD Algorithm 3."""
         epsilon = self.protection.threshold(task.index, len(self.network.heads))
-        inputs = self.collect_inputs(task)
-        measurements.measure_inputs(self, task, inputs, epsilon)
+        inputs = self.collect_inputs(task)  # API Algorithm 1, line 3; SD Algorithm 3, line 4
+        self._measure_inputs(task, inputs, epsilon)
         for name, memory in self.memories.items():
             with naming_layer(name, task.index):
                 memory.update(inputs[name], epsilon)
@@ -146,5 +157,28 @@ class Projection(Method):
         """The matrix R of each layer, from a sample of the task's training images."""
         return summarise_inputs(self.network, task.sample(self.samples)[0], task.index, self.layer_samples)
 
-    def _projected(self, name: str, change: Tensor) -> Tensor:
-        return self.memories[name].project(change.flatten(1)).view(change.shape)
+    def _is_unmodified(self) -> bool:
+        """Whether only the library's code can reach a gradient, so that the fast path equals the general one."""
+        hooks = [getattr(getattr(self, name), "__func__", None) is getattr(Projection, name) for name in _AROUND_A_STEP]
+        plain = [is_ours(type(part)) or type(part).__module__.startswith("torch.nn") for part in self.network.modules()]
+        watched = [part._forward_hooks or part._forward_pre_hooks for part in self.network.modules()]
+        watched += [each._backward_hooks or each._post_accumulate_grad_hooks for each in self.network.shared_weights()]
+        linear = [type(memory).project is Memory.project for memory in self.memories.values()]
+        return all(hooks + plain + linear) and not any(watched)
+
+    def _measure_before_training(self, task: TrainingTask) -> None:
+        for definition in ("sample", "squared"):
+            if f"grr_{definition}" in self.measure:
+                self.record(**{f"grr_{definition}": list(self.grr(task, definition).values())})
+        if "interference" in self.measure and task.index > 0:
+            self.record(**measurements.interference(self.network, self.memories, self.task_spaces, task))
+
+    def _measure_inputs(self, task: TrainingTask, inputs: dict[str, InputSummary], epsilon: float) -> None:
+        if "spectrum" in self.measure and task.index == 0:
+            self.record(spectrum=[summary.spectrum()[0] / summary.energy for summary in inputs.values()])
+        if set(measurements.OF_DECOUPLING) & set(self.measure):
+            found = {name: measurements.own_space(self.memories[name], inputs[name], epsilon) for name in inputs}
+            for name, (space, _) in found.items() if "interference" in self.measure else ():
+                self.task_spaces[name].append(space.to(torch.float32))
+            if "angles" in self.measure:
+                self.record(angles=[angles for _, angles in found.values()])

@@ -1,14 +1,18 @@
 """The first axis of a projection method: which memory each layer gets, and the settings that go with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from cltoolkit.checks import check_epsilon, check_number
 from cltoolkit.memories import GPM, Decoupling, DualGPM, Memory, NullSpace, SpaceDecoupling, TRGPMemory, rules
+from cltoolkit.settings import Configurable
 
 
 @dataclass(frozen=True)
-class Protection:
+class Protection(Configurable):
+    """Subclass it as a frozen dataclass, and its fields become settings of `cl.run`."""
+
     def memory(self, dim: int) -> Memory:
         raise NotImplementedError
 
@@ -22,7 +26,7 @@ class Protection:
 
 
 @dataclass(frozen=True)
-class _ByEnergy(Protection):
+class ByEnergy(Protection):
     epsilon: float = 0.97  # the share of the first task's input energy to protect
     ramp: float = 1.0  # how far ε climbs towards 1 over the whole benchmark
 
@@ -35,13 +39,23 @@ class _ByEnergy(Protection):
 
 
 @dataclass(frozen=True)
-class WithGPM(_ByEnergy):
+class WithMemory(ByEnergy):
+    """A memory of your own, as in `WithMemory(make=MyMemory)`."""
+
+    make: Callable[[int], Memory] = field(kw_only=True, metadata={"setting": False})  # dim -> an empty memory
+
+    def memory(self, dim: int) -> Memory:
+        return self.make(dim)
+
+
+@dataclass(frozen=True)
+class WithGPM(ByEnergy):
     def memory(self, dim: int) -> Memory:
         return GPM(dim)
 
 
 @dataclass(frozen=True)
-class WithSoftGPM(_ByEnergy):
+class WithSoftGPM(ByEnergy):
     zeta: float = 0.0  # SD Eq. 8
 
     def memory(self, dim: int) -> Memory:
@@ -49,13 +63,13 @@ class WithSoftGPM(_ByEnergy):
 
 
 @dataclass(frozen=True)
-class WithDualGPM(_ByEnergy):
+class WithDualGPM(ByEnergy):
     def memory(self, dim: int) -> Memory:
         return DualGPM(dim)
 
 
 @dataclass(frozen=True)
-class WithTRGP(_ByEnergy):
+class WithTRGP(ByEnergy):
     def memory(self, dim: int) -> Memory:
         return TRGPMemory(dim)
 

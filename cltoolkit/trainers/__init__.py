@@ -1,7 +1,7 @@
 """The one training loop, and the interface that a method fills in."""
 
-from cltoolkit.trainers.loop import DivergenceError, evaluate, fit
-from cltoolkit.trainers.method import Method, Step
+from cltoolkit.trainers.evaluation import evaluate
+from cltoolkit.trainers.method import DivergenceError, Method, Step, fit
 from cltoolkit.trainers.task import TrainingTask
 from cltoolkit.trainers.trainer import Trainer
 

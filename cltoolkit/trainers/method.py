@@ -1,5 +1,6 @@
-"""The small interface that a continual-learning method fills in."""
+"""The small interface that a continual-learning method fills in, and the one training loop, which calls it."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,15 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cltoolkit.models import Network
-from cltoolkit.settings import Settings
-from cltoolkit.trainers.checkpoint import pack, unpack
-from cltoolkit.trainers.loop import evaluate, fit
+from cltoolkit.packing import pack, unpack
+from cltoolkit.settings import Configurable, Settings
+from cltoolkit.trainers.evaluation import evaluate
+from cltoolkit.trainers.schedule import Schedule, make_optimizer
 from cltoolkit.trainers.task import TrainingTask
+
+_DIVERGED_LOSS = 1e6
 
 Step = tuple[Tensor, Tensor, TrainingTask]  # images, labels, and the task that they come from
 
 
-class Method:
+class DivergenceError(ValueError):
+    """Training blew up."""
+
+
+class Method(Configurable):
     """Plain fine-tuning. Subclass it and override the hooks you need; they are listed in the order they are called.
 
     Make the subclass a dataclass, and its fields become settings of `cl.run`. Attributes that the hooks set are
@@ -86,3 +94,56 @@ class Method:
         """Called before the network's weights are loaded, so a method that grows the network regrows it here."""
         for name, saved in state.items():
             setattr(self, name, unpack(saved, getattr(self, name, None), self.network.device))
+
+
+def fit(method: Method, task: TrainingTask, epochs: int | None = None) -> None:
+    """Train the method's network on one task, with a fresh optimiser and schedule."""
+    network, settings = method.network, method.settings
+    optimizer = make_optimizer(method.trainable(task), settings)
+    schedule = Schedule(optimizer, settings)
+    best_weights = None
+    network.requires_grad_(False)
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            parameter.requires_grad_(True)
+    try:
+        for epoch in range(1, (epochs or settings.epochs) + 1):  # API Algorithm 2, line 9
+            mean_loss = train_epoch(method, task, epoch, optimizer)
+            method.show_progress(f"epoch {epoch}, loss {mean_loss:.3f}")
+
+            if (settings.patience or settings.restore_best) and len(task.validation):
+                is_best = schedule.observe(method.watched_loss(task))
+                if is_best and settings.restore_best:
+                    best_weights = copy.deepcopy(network.state_dict())
+            if epoch in settings.milestones:
+                schedule.divide()
+            if schedule.exhausted:
+                break
+    finally:
+        network.zero_grad()
+        network.requires_grad_(True)
+    if best_weights is not None:
+        network.load_state_dict(best_weights)
+    if not all(layer.weight.isfinite().all() for layer in network.layers.values()):
+        raise _divergence("the weights are no longer finite", task)
+    method.record(epochs=epoch, loss=mean_loss)
+
+
+def train_epoch(method: Method, task: TrainingTask, epoch: int, optimizer: torch.optim.Optimizer) -> float:
+    """One pass over the task, and its mean loss. Lines of API Algorithm 2; in SD Algorithm 3 they are 12 to 15."""
+    method.network.train()
+    losses = []
+    for step in method.epoch_batches(task, epoch, optimizer):  # line 10
+        optimizer.zero_grad()
+        loss = method.loss(*step)
+        loss.backward()  # line 11
+        method.step(optimizer)  # lines 12 and 13
+        losses.append(loss.detach())  # read once an epoch, so that a GPU never waits for the host in a step
+    mean_loss = float(torch.stack(losses).mean())
+    if not mean_loss < _DIVERGED_LOSS:
+        raise _divergence(f"the loss reached {mean_loss:.3g} in epoch {epoch}", task)
+    return mean_loss
+
+
+def _divergence(symptom: str, task: TrainingTask) -> DivergenceError:
+    return DivergenceError(f"Training diverged on task {task.index + 1}: {symptom}.")

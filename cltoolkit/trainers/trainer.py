@@ -14,11 +14,12 @@ from cltoolkit.data import Benchmark, Split
 from cltoolkit.devices import full_precision, own_random_stream
 from cltoolkit.files import FileFormatError
 from cltoolkit.models import build_network
+from cltoolkit.packing import pack
 from cltoolkit.results import Result
 from cltoolkit.settings import Settings, settings_of
 from cltoolkit.trainers import checkpoint
-from cltoolkit.trainers.loop import evaluate
-from cltoolkit.trainers.method import Method
+from cltoolkit.trainers.evaluation import evaluate
+from cltoolkit.trainers.method import DivergenceError, Method
 from cltoolkit.trainers.provenance import provenance, resumed
 from cltoolkit.trainers.task import TrainingTask
 
@@ -46,6 +47,7 @@ class Trainer:
         self.settings = settings = replace(settings, tasks=self.length)
         self.method, self.benchmark, self.seed, self.device = method, benchmark, seed, device
         self.show_progress: Callable[[str], None] = lambda text: None
+        self.suspects: dict[str, Any] = {}  # the settings that the user chose, which a divergence is put down to
         self._measured: dict[str, Any] = {}
         self._held_out: list[tuple[Split, Split]] = []  # the test and validation images of each task so far
         self._half_done = False
@@ -77,14 +79,15 @@ class Trainer:
             raise ValueError(f"All {self.length} tasks of this run are learned. Prepare a new run to start again.")
         if self._half_done:
             raise ValueError(
-                "This run was stopped inside a task. Its result is still good; prepare a new run to go on."
+                "This run was stopped inside a task, so it cannot go on; its result is still good. To start afresh, "
+                "prepare a new run: in a notebook, run the cell that calls `prepare` again, and those after it."
             )
         task, method = self.task(len(self.result.tasks)), self.method
         self._measured, self._half_done = {}, True
         with own_random_stream(self.device, self.seed, task.index), full_precision(self.device), torch.enable_grad():
             with self._timed("before"):
                 method.before_task(task)
-            with self._timed("train"):
+            with self._timed("train"), self._naming_suspects():
                 method.learn(task)
             with self._timed("after"):
                 if self.settings.norm == "stored" and self.network.norms:
@@ -101,7 +104,7 @@ class Trainer:
 
     def checkpoint(self) -> bytes:
         """The run's whole state after its last finished task."""
-        network = checkpoint.pack(self.network.state_dict(), "The network")
+        network = pack(self.network.state_dict(), "The network")
         return checkpoint.encode(
             {"result": self.result.to_dict(), "method": self.method.state_dict(), "network": network}
         )
@@ -147,6 +150,16 @@ class Trainer:
 
     def _network_size(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
+
+    @contextmanager
+    def _naming_suspects(self) -> Iterator[None]:
+        try:
+            yield
+        except DivergenceError as error:
+            chosen = ", ".join(f"{name}={value!r}" for name, value in self.suspects.items())
+            first = f" Suspect first what you chose: {chosen}." * bool(chosen)
+            error.args = (f"{error}{first} Lower lr (now {self.settings.lr:g}), and check that the images are finite.",)
+            raise
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cltoolkit as cl
-from cltoolkit import files
+from cltoolkit import files, packing
 from cltoolkit.settings import settings_of
 from cltoolkit.trainers import Trainer, checkpoint
 
@@ -190,8 +190,8 @@ plain_values = st.recursive(
 
 @given(plain_values)
 def test_whatever_a_method_keeps_comes_back(value):
-    state = checkpoint.decode(checkpoint.encode({"method": checkpoint.pack(value, "it")}), "It")
-    assert identical(checkpoint.unpack(state["method"], None, torch.device("cpu")), value)
+    state = checkpoint.decode(checkpoint.encode({"method": packing.pack(value, "it")}), "It")
+    assert identical(packing.unpack(state["method"], None, torch.device("cpu")), value)
 
 
 def test_what_cannot_be_stored_is_named_before_any_training(monkeypatch, tmp_path):

@@ -7,9 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
+import IPython.display
 import pytest
-import tqdm.auto
+import tqdm
 from core_tools import job, measured, run
 from PIL import Image
 
@@ -161,7 +163,7 @@ class Terminal(io.StringIO):
 def errors_go_to(monkeypatch):
     def redirect(stream):
         monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-        monkeypatch.setattr(tqdm.auto, "tqdm", partial(tqdm.std.tqdm, mininterval=0))
+        monkeypatch.setattr(tqdm, "tqdm", partial(tqdm.std.tqdm, mininterval=0))
         monkeypatch.setattr(sys, "stderr", stream)
         return stream
 
@@ -189,8 +191,12 @@ def test_a_log_file_gets_no_bar_nor_does_anyone_who_asks_for_none(errors_go_to, 
     assert stream.getvalue() == ""
 
 
-def test_a_notebook_gets_a_bar_although_it_is_no_terminal(errors_go_to, monkeypatch):
-    stream = errors_go_to(io.StringIO())
-    monkeypatch.setitem(sys.modules, "ipykernel", object())  # there, tqdm.auto draws it as a widget
+def test_a_notebook_gets_one_line_of_text_that_is_blank_at_the_end(monkeypatch):
+    shown = []
+    monkeypatch.setitem(sys.modules, "ipykernel", object())
+    monkeypatch.setattr(IPython, "get_ipython", object)
+    monkeypatch.setattr(
+        IPython.display, "display", lambda *_, **__: SimpleNamespace(update=lambda data, raw: shown.append(data))
+    )
     run("dualgpm")
-    assert "3/3" in stream.getvalue()
+    assert "0/3" in shown[0]["text/plain"] and shown[-1] == {"text/plain": ""}

@@ -1,18 +1,24 @@
 """What the package imports, and in which direction."""
 
 import ast
+import graphlib
+import importlib
 import re
 import subprocess
 import sys
+from operator import attrgetter
 from pathlib import Path
 
+import pytest
+
 import cltoolkit as cl
+from cltoolkit import aliases
 
 PACKAGE = Path(cl.__file__).parent
 # A part may import from its own row and from those above it.
 LAYERS = [
-    {"version", "aliases", "checks", "files", "devices"},
-    {"subspace"},
+    {"version", "aliases", "checks", "files", "packing", "devices"},
+    {"subspace", "memory_state"},
     {"settings", "results"},
     {"memories"},
     {"models", "data"},
@@ -48,6 +54,45 @@ def test_imports_point_only_upwards():
         (path, other) for path, part in files.items() for other in imported_parts(path) if ROWS[other] > ROWS[part]
     ]
     assert not wrong
+
+
+def import_graph(package):
+    """For each module, those that it imports: inside functions and under TYPE_CHECKING too."""
+    paths = {".".join(path.relative_to(package.parent).with_suffix("").parts): path for path in package.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                source = getattr(node, "module", alias.name)
+                graph[name].add(f"{source}.{alias.name}" if f"{source}.{alias.name}" in paths else source)
+    return graph
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = import_graph(PACKAGE)
+    assert "cltoolkit.methods.stepping" in graph["cltoolkit.methods.projection"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises with the circle
+    graph["cltoolkit.methods.stepping"].add("cltoolkit.methods.api")
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [
+        ("methods.adaptation", "Adaptation"),
+        ("methods.trgp", "TrustRegion task_space"),
+        ("trainers.loop", "DivergenceError evaluate fit make_optimizer train_epoch"),
+        ("trainers.protect", "Guard Report Row protect"),
+        ("trainers.protect.guard", "Guard MEMORIES"),
+        ("course.growth", "BudgetExplorer check_channels"),
+    ],
+)
+def test_the_first_releases_import_paths_still_work(path, names):
+    module = importlib.import_module(f"cltoolkit.{path}")
+    assert module is attrgetter(path)(cl) and all(hasattr(module, name) for name in names.split())
+    assert not any(PACKAGE.joinpath(*old.split(".")).with_suffix(".py").exists() for old in aliases.MOVED["cltoolkit"])
 
 
 def test_importing_loads_no_plotting_library_or_jupyter_and_changes_no_global_state():

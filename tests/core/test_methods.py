@@ -20,7 +20,7 @@ from core_tools import (
 
 import cltoolkit as cl
 from cltoolkit.memories import TRGPMemory
-from cltoolkit.methods.trgp import TrustRegion
+from cltoolkit.methods.trust_region import TrustRegion
 from cltoolkit.models import NETWORKS
 
 DOUBLE = tiny_benchmark(dtype=torch.float64)

@@ -246,9 +246,10 @@ def test_a_dask_cluster_survives_a_killed_worker_and_needs_no_shared_folder(monk
     assert not list(far.iterdir())
 
 
-def test_two_methods_with_one_name_are_refused_and_a_repeated_one_runs_once(on_threads):
-    with pytest.raises(ValueError, match="Two different methods"):
-        on_threads([job(cl.METHODS[name]) for name in ("api", "api-gpm")])
+def test_two_methods_of_one_class_and_the_same_settings_are_kept_apart_and_a_repeated_one_runs_once(on_threads):
+    for name in ("api", "api-gpm"):
+        report = on_threads([job(cl.METHODS[name])])
+        assert not report.skipped and measured(report.results[0]) == measured(run(name))
     assert len(on_threads([job(Projection()), job(Projection())]).results) == 1
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from cltoolkit.checks import check_number
 from cltoolkit.methods.baselines.ewc import EWC
 from cltoolkit.trainers import Method, Step, TrainingTask
-from cltoolkit.trainers.loop import make_optimizer, train_epoch
+from cltoolkit.trainers.method import train_epoch
+from cltoolkit.trainers.schedule import make_optimizer
 
 
 @dataclass

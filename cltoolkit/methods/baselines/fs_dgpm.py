@@ -87,7 +87,8 @@ class FSDGPM(ER):
             memory, weight = self.protection.memory(inputs.dim), self.network.layers[name].weight
             memory.update(inputs, epsilon)
             self.bases[f"body.{name}.weight"] = memory.basis.to(weight.dtype).to(weight.device)
-        self.record(ranks=[basis.shape[1] for basis in self.bases.values()])
+        ranks = [basis.shape[1] for basis in self.bases.values()]
+        self.record(ranks=ranks, stored=ranks)
 
     def stored_scalars(self) -> int:
         return super().stored_scalars() + sum(basis.numel() for basis in self.bases.values())

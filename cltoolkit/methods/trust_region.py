@@ -10,8 +10,7 @@ from cltoolkit import subspace
 from cltoolkit.checks import check_count, check_number
 from cltoolkit.diagnostics import batch_gradients
 from cltoolkit.memories import Memory, SpaceDecoupling, TRGPMemory
-from cltoolkit.methods.adaptation import Adaptation
-from cltoolkit.methods.projection import Projection
+from cltoolkit.methods.projection import Adaptation, Projection
 from cltoolkit.models.input_maps import Rescaling
 from cltoolkit.models.layers import InputMap, SharedLayer
 from cltoolkit.trainers import TrainingTask

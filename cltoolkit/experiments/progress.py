@@ -1,0 +1,28 @@
+"""Progress, as a line of text. A widget would leave an error in a notebook that is saved and opened again."""
+
+import io
+import sys
+from typing import Any
+
+
+def progress_bar(shown: bool, **options: Any) -> Any:
+    """A line in a notebook or a terminal, which is gone at the end, and nothing in a log file."""
+    from tqdm import tqdm
+
+    if shown and "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+        return tqdm(file=_NotebookLine(), leave=False, ncols=100, ascii=False, mininterval=0.3, **options)
+    return tqdm(disable=not (shown and sys.stderr.isatty()), leave=False, **options)
+
+
+class _NotebookLine(io.StringIO):
+    """One output, which each write replaces."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        from IPython.display import display
+
+        self.output = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> int:
+        self.output.update({"text/plain": text.strip()}, raw=True)
+        return len(text)

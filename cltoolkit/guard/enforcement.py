@@ -1,0 +1,101 @@
+"""What a guard does at each step of an optimiser."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from cltoolkit.guard import inventory
+from cltoolkit.guard.held import Held
+from cltoolkit.guard.inventory import Item
+
+
+class Enforcement:
+    def __init__(self, model: nn.Module, exclude: tuple[str, ...]) -> None:
+        self.model, self.exclude = model, exclude
+        self.held: dict[str, Held] = {}
+        self.tasks = 0
+        self.just_loaded = False
+
+    def guarded(self) -> dict[str, Item]:
+        """All that is not excluded. It is looked up by name each time, since a model may replace its tensors."""
+        items = inventory.without_excluded(inventory.take_inventory(self.model), self.exclude)
+        for name, item in items.items() if self.tasks else ():
+            if name not in self.held or self.held[name].value.shape != item.tensor.shape:
+                part = name.rpartition(".")[0] or name
+                raise RuntimeError(
+                    f"{name} was added or reshaped after guard.remember, so it cannot be protected. "
+                    f"If the old tasks do not depend on it, call guard.exclude({part!r})."
+                )
+        return items
+
+    @torch.no_grad()
+    def before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.tasks:
+            return None
+        items = self.guarded()
+        touched = {name: i for name, i in items.items() if not i.is_buffer and self.held[name].touched(i.tensor)}
+        if self.notice_strays(touched):
+            for name, item in items.items():
+                self.held[name].accept(item.tensor)
+        self.just_loaded = False
+
+        # Protection comes from restricting the step. Restricting the gradient as well keeps Adam or L-BFGS from being
+        # steered by directions that they may not take. SGD is linear in the gradient, so there it would add nothing.
+        @torch.no_grad()
+        def restrict_gradients() -> None:
+            for name, item in stepped_by(items, optimizer).items():
+                if item.tensor.grad is not None:
+                    self.held[name].restrict_gradient(item.tensor.grad)
+
+        if type(optimizer) is torch.optim.SGD:
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)  # args[0] is the optimiser
+        if not callable(closure):
+            return restrict_gradients()
+
+        def restricted() -> Any:
+            loss = closure()
+            restrict_gradients()
+            return loss
+
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": restricted}
+        return (optimizer, restricted, *args[2:]), kwargs
+
+    @torch.no_grad()
+    def after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        items = self.guarded() if self.tasks else {}
+        stepped = stepped_by(items, optimizer)
+        for name, item in items.items():
+            if item.is_buffer or name in stepped:
+                self.held[name].restrict_step(item.tensor)
+
+    def refuse_stranger(self, optimizer: Optimizer) -> None:
+        if not self.tasks:
+            return
+        items = stepped_by(inventory.take_inventory(self.model), optimizer)
+        if names := list(inventory.without_excluded(items, self.exclude)):
+            raise RuntimeError(
+                f"This {type(optimizer).__name__} would change {names[0]} without the guard, so the step was not "
+                "taken. Call guard.attach(optimizer) for each new optimiser, or guard.remove() to stop protecting."
+            )
+
+    def notice_strays(self, items: dict[str, Item]) -> bool:
+        """Warn if something other than a guarded step has moved what is protected."""
+        names = [name for name, item in items.items() if self.tasks and self.held[name].strayed(item.tensor)]
+        if names and not self.just_loaded:  # the model's own state may have been loaded after ours
+            warnings.warn(
+                f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} changed outside a step of an attached "
+                "optimiser, so the old tasks' outputs may have moved. If you loaded other weights, load the guard's "
+                "state that goes with them. If this tensor should be free, exclude it.",
+                stacklevel=4,
+            )
+        return bool(names)
+
+
+def stepped_by(items: dict[str, Item], optimizer: Optimizer) -> dict[str, Item]:
+    own = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    return {name: item for name, item in items.items() if id(item.tensor) in own}

@@ -1,0 +1,54 @@
+"""The three forms of the projected step: line 12 of API Algorithm 2, and line 14 of SD Algorithm 3."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from cltoolkit.memories import Memory
+from cltoolkit.models.layers import SharedLinear
+
+
+def projected(memory: Memory, change: Tensor) -> Tensor:
+    """API Eq. 3 or 4, or SD Eq. 20, for a weight of any shape: (outputs, ...) is read as (outputs, d)."""
+    return memory.project(change.flatten(1)).view(change.shape)
+
+
+def follows_the_gradient(optimizer: Optimizer) -> bool:
+    """Whether each step is a sum of gradients. Adam's scaling and weight decay turn it towards the protected space."""
+    return type(optimizer) is torch.optim.SGD and not any(group["weight_decay"] for group in optimizer.param_groups)
+
+
+def project_gradient(optimizer: Optimizer, weights: Mapping[str, Tensor], memories: Mapping[str, Memory]) -> None:
+    """The papers' step: G ← project(G), and then SGD."""
+    for name, weight in weights.items():
+        if weight.grad is not None:
+            weight.grad.copy_(projected(memories[name], weight.grad))
+    optimizer.step()
+
+
+def project_update(
+    optimizer: Optimizer, weights: Mapping[str, Tensor], memories: Mapping[str, Memory], scale: Callable[[str], float]
+) -> None:
+    """For any other optimiser: let it step, and then W ← W_before + scale · project(W − W_before)."""
+    before = {name: weight.clone() for name, weight in weights.items()}
+    optimizer.step()
+    for name, weight in weights.items():
+        torch.add(before[name], projected(memories[name], weight - before[name]), alpha=scale(name), out=weight)
+
+
+@contextmanager
+def projecting_inputs(layers: Mapping[str, SharedLinear], memories: Mapping[str, Memory]) -> Iterator[None]:
+    """The fast path. G = δᵀx, so project(G) = δᵀ project(x), and a batch x may have far fewer rows than G.
+
+    Within the block these layers' gradients arrive projected, but only the part that comes through their forward pass.
+    """
+    try:
+        for name, layer in layers.items():
+            layer.project = memories[name].project if memories[name].rank else None
+        yield
+    finally:
+        for layer in layers.values():
+            layer.project = None
