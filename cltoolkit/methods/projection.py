@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.diagnostics import gradient_retention
@@ -120,7 +121,8 @@ class Projection(Method):
         else:
             gradients = {name: stepping.projected(memories[name], raw) for name, raw in gradients.items()}
             stepping.project_update(optimizer, weights, memories, self.step_scale)
-        self._norm_sum += torch.nn.utils.get_total_norm(gradients.values())
+        if gradients:
+            self._norm_sum += vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients.values()]))
         self._steps += 1
 
     def step_scale(self, name: str) -> float:

@@ -1,6 +1,7 @@
 """The two per-task input maps: API's added channels, and TRGP's rescaling of old tasks' spaces."""
 
 from collections.abc import Callable
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,8 @@ class Expansion(InputMap):
 
     def mix(self, task: int) -> Tensor | None:
         """B as this task knows it: (channels, added so far), or None while nothing is added."""
-        blocks: list[Tensor] = [block for block in list(self.mixes.parameters())[: task + 1] if block.numel()]
+        known = islice(self.mixes._parameters.values(), task + 1)  # `parameters()` would take a fifth of a small step
+        blocks: list[Tensor] = [block for block in known if block is not None and block.numel()]
         return torch.cat(blocks, dim=1) if blocks else None
 
     def forward(self, rows: Tensor, task: int) -> Tensor:
