@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from cltoolkit.checks import check_name
@@ -17,11 +18,12 @@ from cltoolkit.results import Result
 
 SEEDS = (0, 1, 2)
 EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
-GROWTH = {"rho": (0.3, 0.5, 0.7), "K": (5.0, 10.0)}
+GROWTH = {"rho": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9), "K": (5.0, 10.0)}
 EQUAL_CHANNELS = (1, 2, 3)
 EPSILON_TASKS = 3
 SD_TASKS = 10  # after these, I has swallowed R, and R's settings have nothing to act on
 OF_SPACES = ("angles", "interference")
+LOOSE_EPSILON = 0.94
 GPM_ZETAS = (1e-2, 0.1)
 SD_DIALS: dict[str, tuple[float, ...]] = {
     "epsilon": (0.8, 0.94, 0.99),
@@ -122,6 +124,14 @@ def trgp_ablations(benchmark: str) -> list[Job]:
     return [job for half in ("soften", "approximate") for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
 
 
+def more_seeds(benchmark: str) -> list[Job]:
+    """The studies behind the scoreboard's ablations with three seeds, and GPM at the ε that SD gives to R."""
+    studies = (equal_growth, sd_ablations, interference, sd_dials, trgp_ablations)
+    jobs = [job for declared in studies for job in declared(benchmark)]
+    jobs += grid(["gpm", "trgp", "trgp+sd"], benchmark, tasks=SD_TASKS) + grid("gpm", benchmark, epsilon=LOOSE_EPSILON)
+    return list({each.name: each for job in jobs for seed in SEEDS for each in [replace(job, seed=seed)]}.values())
+
+
 def baselines(benchmark: str) -> list[Job]:
     """Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1)."""
     methods = ("finetune", *BASELINES)
@@ -188,7 +198,7 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(baselines, headline, sd_readings, sd_choices),
+        *(more_seeds, baselines, headline, sd_readings, sd_choices),
         *(angles, rates, thresholds, baseline_settings),
     )
 }
