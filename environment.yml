@@ -9,6 +9,7 @@ dependencies:
   - pytorch>=2.6,<3
   - torchvision>=0.21,<1
   - numpy>=1.26,<3
+  - scipy>=1.11
   - matplotlib-base>=3.8,<4
   - seaborn-base>=0.13,<1
   - ipywidgets>=7.7,<9

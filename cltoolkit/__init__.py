@@ -1,6 +1,6 @@
 """Gradient-projection continual learning: GPM, DualGPM, API and Space Decoupling."""
 
-from cltoolkit import data, diagnostics, memories, models, subspace
+from cltoolkit import data, diagnostics, memories, methods, models, subspace
 from cltoolkit.aliases import keep_old_paths
 from cltoolkit.experiments import METHODS, Job, command_for, grid, last_result, prepare, recorded, run, study, sweep
 from cltoolkit.files import FileFormatError
@@ -32,6 +32,7 @@ __all__ = [
     "last_result",
     "load_result",
     "memories",
+    "methods",
     "models",
     "prepare",
     "protect",

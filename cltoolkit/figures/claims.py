@@ -6,14 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cltoolkit.experiments.studies import EQUAL_CHANNELS, SLOW
-from cltoolkit.figures.effects import Effect, gap, paired
+from cltoolkit.experiments.studies import EQUAL_CHANNELS, LOOSE_EPSILON, SLOW
 from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, variant
 from cltoolkit.figures.published import published, published_table
-from cltoolkit.figures.sources import CIFAR, CIFAR_10, SUPER, Need, Runs
+from cltoolkit.figures.sources import CIFAR, CIFAR_10, SUPER, Need
 from cltoolkit.results import Result
 
-Noise = Callable[[str, Result], float]  # of this score, after as many tasks as this run has
 _RIVALS = [row.method for row in published_table("api", 1) if row.benchmark == CIFAR and row.method != "api"]
 _EQUAL = [f"api-equal C={C}" for C in EQUAL_CHANNELS]
 
@@ -22,50 +20,42 @@ _EQUAL = [f"api-equal C={C}" for C in EQUAL_CHANNELS]
 class Claim:
     text: str
     measured: str
-    published: float | None  # None where the paper gives only a picture
+    published: float | None  # None where the paper gives no number
     needs: Sequence[Need]
-    effect: Callable[[list[Runs], Noise], Effect]  # of the runs of `needs`, in their order
+    effect: Callable[..., float]  # of one seed's runs, in the order of `needs`
     within: tuple[float, float] = (0, math.inf)  # the effects that would make it true
     digits: int = 1
+    to_the_best: bool = False  # compare the first need only with the most accurate of the others
+    flaw: str = ""  # why our runs cannot judge it
 
 
-def _gap_in(score: str) -> Callable[[list[Runs], Noise], Effect]:
-    """The first runs' score, less that of the best of the others."""
-
-    def effect(groups: list[Runs], noise: Noise) -> Effect:
-        ours, *others = ([getattr(run, score) for run in runs] for runs in groups)
-        return gap(ours, max(others, key=lambda scores: float(np.mean(scores))), noise(score, groups[0][0]))
-
-    return effect
+def _gap_in(score: str) -> Callable[[Result, Result], float]:
+    return lambda ours, theirs: getattr(ours, score) - getattr(theirs, score)
 
 
-def _memory_ratio(groups: list[Runs], noise: Noise) -> Effect:
-    return Effect.of([ours.memory.mean() / theirs.memory.mean() for ours, theirs in paired(*groups)])
+def _memory_ratio(ours: Result, theirs: Result) -> float:
+    return ours.memory.mean() / theirs.memory.mean()
 
 
-def _correlation(groups: list[Runs], noise: Noise) -> Effect:
-    by_seed: dict[int, list[tuple[float, float]]] = {}
-    for run in (run for runs in groups for run in runs):
-        by_seed.setdefault(run.seed, []).append((run.agrr[1], run.accuracy[1, 1]))
-    return Effect.of([np.corrcoef(np.transpose(points))[0, 1] for points in by_seed.values() if len(points) > 2])
+def _correlation(*runs: Result) -> float:
+    return np.corrcoef([run.agrr[1] for run in runs], [run.accuracy[1, 1] for run in runs])[0, 1]
 
 
-def _late_gain(groups: list[Runs], noise: Noise) -> Effect:
-    halves = (np.array_split(ours.accuracy[-1] - theirs.accuracy[-1], 2) for ours, theirs in paired(*groups))
-    return Effect.of([late.mean() - early.mean() for early, late in halves])
+def _late_gain(ours: Result, theirs: Result) -> float:
+    early, late = np.array_split(ours.accuracy[-1] - theirs.accuracy[-1], 2)
+    return late.mean() - early.mean()
 
 
-def _over_equal_growth(groups: list[Runs], noise: Noise) -> Effect:
-    (added, acc), *equal = (np.mean([(run.capacity[-1], run.acc) for run in runs], axis=0) for runs in groups)
-    rival = np.interp(added, *np.transpose(equal))  # at the same size, or at the nearest that was run
-    return gap([acc] * len(groups[0]), [rival] * len(groups[1]), noise("acc", groups[0][0]))
+def _over_equal_growth(adaptive: Result, *equal: Result) -> float:
+    """At the same size, or at the nearest that was run."""
+    sizes, scores = [run.capacity[-1] for run in equal], [run.acc for run in equal]
+    return adaptive.acc - np.interp(adaptive.capacity[-1], sizes, scores)
 
 
-def _interference(groups: list[Runs], noise: Noise) -> Effect:
-    """Even a random gradient has Ω(I) > Ω(R), so only what goes beyond that counts."""
-    beyond_noise = [interference_ratios(run) / interference_ratios(run, "noise") for run in groups[0]]
-    layers = np.log10(np.concatenate(beyond_noise)).T
-    return Effect.of([np.nanmean(layer) for layer in layers if np.isfinite(layer).any()])
+def _interference(run: Result) -> float:
+    """The measure favours I for a random gradient too, so only what goes beyond that counts."""
+    layers = np.log10(interference_ratios(run) / interference_ratios(run, "noise")).T
+    return float(np.mean([np.nanmean(layer) for layer in layers if np.isfinite(layer).any()]))
 
 
 def _published_gap(paper: str, table: int | str, first: str, second: str, score: str = "acc", at: str = CIFAR) -> float:
@@ -99,7 +89,7 @@ def _api_claims(scale: str) -> list[Claim]:
             for name, need in (("DualGPM", dual), ("API", api))
         ),
         Claim(
-            "AGRR predicts a new task's accuracy",
+            "Along ε, AGRR predicts a new task's accuracy",
             "correlation over ε within a seed, on task 2",
             None,
             list(over_epsilon(scale).values()),
@@ -115,13 +105,14 @@ def _api_claims(scale: str) -> list[Claim]:
             _published_gap("api", 1, "api", "dualgpm", at=SUPER),
             [Need("api", SUPER), Need("dualgpm", SUPER)],
             _gap_in("acc"),
+            flaw="both are undertrained" * (scale == "laptop"),  # DualGPM has 37 %, and 61 % at paper scale
         ),
         Claim("API gains most on late tasks", "gain over GPM, second half less first", None, [api, gpm], _late_gain),
         Claim(
             "Adaptive growth beats equal growth",
             "gap in ACC, at the same size",
             published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), added, acc)),
-            [api, *(Need("api-equal", CIFAR, {"C": C}, one_seed) for C in EQUAL_CHANNELS)],
+            [api, *(Need("api-equal", CIFAR, {"C": C}) for C in EQUAL_CHANNELS)],
             _over_equal_growth,
         ),
         Claim(
@@ -130,6 +121,7 @@ def _api_claims(scale: str) -> list[Claim]:
             min(_published_gap("api", 1, "api", rival) for rival in _RIVALS),
             [api, *(Need(rival, one_seed=one_seed and rival in SLOW) for rival in _RIVALS)],
             _gap_in("acc"),
+            to_the_best=True,
         ),
     ]
 
@@ -154,6 +146,22 @@ def _sd_claims(scale: str) -> list[Claim]:
                 _gap_in("acc"),
             )
             for name in ("GPM", "TRGP", "Adam-NSCL")
+        ),
+        Claim(
+            f"SD also beats GPM at ε = {LOOSE_EPSILON:g}",  # our check: protecting less might be all it takes
+            "gap in ACC",
+            None,
+            [Need("gpm+sd"), Need("gpm", CIFAR, {"epsilon": LOOSE_EPSILON})],
+            _gap_in("acc"),
+        ),
+        Claim(
+            "SD needs no more memory than GPM",
+            "ratio of memory; ours counts the energies, which are our addition",
+            1.0,  # SD section 4.4
+            [Need("gpm+sd"), plain("gpm")],
+            _memory_ratio,
+            (-math.inf, 1.1),
+            digits=2,
         ),
         Claim(
             "The paper's ζ add accuracy",

@@ -1,51 +1,60 @@
-"""Effects with their uncertainty, and the one rule that turns them into verdicts."""
+"""Effects measured in pairs of runs, with their intervals, and the one rule that turns them into verdicts."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
+from scipy.special import stdtrit
 
 from cltoolkit.results import Result
 
 HOLDS, FAILS, UNCLEAR = "holds", "does not hold", "cannot be told at this scale"
+ONE_SEED, UNPAIRED = "no verdict: one seed", "no verdict: the runs make no pair"
 RULE = (
-    "Our ± is two standard errors. A claim holds if that whole interval lies where the claim is true, does not hold "
-    "if none of it does, and otherwise cannot be told. For a gap in ACC or BWT, the error comes from the spread over "
-    "seeds, pooled over the projection methods at the same number of tasks. For the rest it comes from the effect's "
-    "own spread, over seeds or, for Ω, over layers."
+    "Runs are compared in pairs that share a seed, a type of processor and a thread count. Our ± is Student's 95 % "
+    "interval for the mean over the pairs. A claim holds if that whole interval lies where the claim is true, does not "
+    "hold if none of it does, and otherwise cannot be told. One seed gives no verdict. Many rows are judged at once, "
+    "so expect about one interval in twenty to miss."
 )
+_MACHINE = ("device", "hardware", "processor", "threads", "matmul_precision")
 
 
 @dataclass(frozen=True)
 class Effect:
     value: float
-    error: float  # two standard errors; infinite if there is nothing to estimate them from
+    error: float  # half of the 95 % interval; infinite from one sample
 
     @classmethod
     def of(cls, samples: Sequence[float]) -> "Effect":
-        error = 2 * np.std(samples, ddof=1) / len(samples) ** 0.5 if len(samples) > 1 else math.inf
+        count = len(samples)
+        error = stdtrit(count - 1, 0.975) * np.std(samples, ddof=1) / count**0.5 if count > 1 else math.inf
         return cls(float(np.mean(samples)), float(error))
 
     def verdict(self, low: float, high: float) -> str:
+        if math.isinf(self.error):
+            return ONE_SEED
         least, most = self.value - self.error, self.value + self.error
         if low < least and most < high:
             return HOLDS
         return FAILS if most < low or least > high else UNCLEAR
 
 
-def paired(first: Iterable[Result], second: Iterable[Result]) -> list[tuple[Result, Result]]:
-    by_seed = {run.seed: run for run in second}
-    return [(run, by_seed[run.seed]) for run in first if run.seed in by_seed]
+def paired(*groups: Iterable[Result]) -> list[tuple[Result, ...]]:
+    """For each seed, a run from every group, if they are all `comparable`."""
+    by_seed = [{run.seed: run for run in runs} for runs in groups]
+    matched = [tuple(runs[seed] for runs in by_seed) for seed in by_seed[0] if all(seed in runs for runs in by_seed)]
+    return [runs for runs in matched if all(comparable(*pair) for pair in combinations(runs, 2))]
 
 
-def seed_noise(groups: Iterable[Sequence[Result]], score: Callable[[Result], float], tasks: int) -> float:
-    """The standard deviation of a score after this many tasks, pooled over groups of runs that differ in their seed."""
-    samples = [[score(replace(run, tasks=run.tasks[:tasks])) for run in runs] for runs in groups if len(runs) > 1]
-    freedom = sum(len(each) - 1 for each in samples)
-    return math.sqrt(sum(len(each) * np.var(each) for each in samples) / freedom) if freedom else math.inf
-
-
-def gap(first: Sequence[float], second: Sequence[float], noise: float) -> Effect:
-    """The difference of two means, where one run's standard deviation is `noise`."""
-    return Effect(float(np.mean(first) - np.mean(second)), 2 * noise * math.sqrt(1 / len(first) + 1 / len(second)))
+def comparable(first: Result, second: Result) -> bool:
+    """Whether they were rounded alike. Training amplifies any difference there into points of accuracy."""
+    places = [first.provenance, second.provenance]
+    places += [earlier for facts in places for earlier in facts.get("earlier", [])]  # where a resumed run began
+    if any(len({place[key] for place in places if key in place}) > 1 for key in _MACHINE):
+        return False
+    # Older records say less of their machine. But under one optimiser, projection methods coincide on task 1.
+    alike = all("grr" in run.tasks[0] for run in (first, second))
+    alike &= all(first.settings[name] == second.settings[name] for name in ("optimizer", "lr"))
+    return not alike or first.tasks[0]["accuracy"] == second.tasks[0]["accuracy"]

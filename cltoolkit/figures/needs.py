@@ -21,10 +21,10 @@ def over_epsilon(scale: str) -> Needs:
 
 
 def variant(scale: str, method: str, benchmark: str = CIFAR, **settings: Any) -> Need:
-    """A run of an ablation. Below `paper` scale it is one seed on ten tasks of Split CIFAR-100, as in the lessons."""
+    """A run of an ablation. Below `paper` scale it is on ten tasks of Split CIFAR-100, as in the lessons."""
     if scale == "paper":
         return Need(method, benchmark, settings)
-    return Need(method, CIFAR, settings | {"tasks": SD_TASKS}, one_seed=True)
+    return Need(method, CIFAR, settings | {"tasks": SD_TASKS})
 
 
 def dials(scale: str) -> dict[str, tuple[float, ...]]:

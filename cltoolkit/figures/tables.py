@@ -30,7 +30,7 @@ COLUMNS = {
 
 
 def _plain_need(row: Published, scale: str) -> Need:
-    one_seed = scale != "paper" and (row.method in (*SLOW, "api-gpm") or bool(row.settings))  # slow, or an ablation
+    one_seed = scale != "paper" and row.method in (*SLOW, "api-gpm")
     return Need(row.method, row.benchmark, row.settings, one_seed)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 from PIL import Image
 
 import cltoolkit as cl
@@ -18,7 +19,7 @@ from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import headline
 from cltoolkit.figures import gallery, retraining
 from cltoolkit.figures.derived import as_gpm
-from cltoolkit.figures.effects import FAILS, HOLDS, UNCLEAR, Effect, gap, seed_noise
+from cltoolkit.figures.effects import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import Need, Runs
 
@@ -82,40 +83,40 @@ def test_without_a_run_of_gpm_it_is_derived_and_the_figure_says_so(name, three_r
     assert ("gpm", 0) in [(job.method, job.seed) for job in missing]
 
 
-def test_one_seed_at_paper_scale_borrows_its_noise_and_never_compares_dualgpm_with_itself(three_runs):
+def test_one_seed_gets_its_number_and_no_verdict_and_dualgpm_is_never_compared_with_itself(three_runs):
     table = figures.make("scoreboard", three_runs)
-    ours = {row[0]: row[4] for row in table.rows}
-    assert ours["DualGPM is as accurate as GPM"] == "not run"
-    variances = [
-        np.var([run.acc for run in cl.recorded(base + suffix, CIFAR)], ddof=1)
-        for base in ("gpm", "api", "trgp", "adam-nscl")
-        for suffix in ("", "+sd")
-    ]
+    ours = {row[0]: row[4:] for row in table.rows}
+    assert ours["DualGPM is as accurate as GPM"][0] == "not run"
     api, dual = (cl.recorded(name, CIFAR)[0].acc for name in ("api", "dualgpm"))
-    assert ours["API beats DualGPM"] == f"{api - dual:+.1f} ± {2 * np.sqrt(2 * np.mean(variances)):.1f}"
-    assert "as many recorded laptop runs" in table.markdown() and "GPM is derived" in table.markdown()
+    assert ours["API beats DualGPM"] == [f"{api - dual:+.1f}", "1 × 20", ONE_SEED]
+    assert "GPM is derived" in table.markdown()
 
 
-@pytest.mark.parametrize("agree", [True, False])
-def test_two_seeds_at_paper_scale_can_widen_the_borrowed_error_but_not_narrow_it(three_runs, agree):
-    def error():
-        rows = {row[0]: row for row in figures.make("scoreboard", three_runs).rows}
-        return float(rows["SD helps GPM"][4].split("±")[1])
+def test_the_scoreboards_interval_is_that_of_a_paired_t_test():
+    api, dual = ([run.acc for run in cl.recorded(name, CIFAR)] for name in ("api", "dualgpm"))
+    low, high = scipy.stats.ttest_rel(api, dual).confidence_interval()
+    row = next(row for row in figures.make("scoreboard").rows if row[0] == "API beats DualGPM")
+    assert row[4:6] == [f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}", f"{len(api)} × 20"]
 
-    of_one_seed = error()
-    first = cl.recorded("gpm+sd", CIFAR)[0]
-    second = first if agree else cl.recorded("finetune", CIFAR)[0]
-    for method, run in (("gpm+sd", second), ("dualgpm", cl.recorded("dualgpm", CIFAR)[0])):
-        replace(run, seed=1).save(three_runs.folder / f"{cl.Job(method, CIFAR, 'paper', 1).name}.json")
-    expected = of_one_seed / np.sqrt(2) if agree else 2 * np.std([first.acc, second.acc], ddof=1)
-    assert error() == pytest.approx(expected, abs=0.1)
+
+@pytest.mark.parametrize(
+    "change",
+    [{"threads": 2}, {"hardware": "another"}, {"processor": "another"}, {"earlier": [{"hardware": "another"}]}, {}],
+)
+def test_runs_that_were_rounded_differently_make_no_pair(three_runs, change):
+    (run,), (rival,) = (three_runs.results(Need(method)) for method in ("gpm+sd", "dualgpm"))
+    assert paired([run], [rival]) == [(run, rival)] and not paired([replace(run, seed=1)], [rival])
+    first = run.tasks[0] if change else run.tasks[0] | {"accuracy": [50.0]}  # all that shows in an older record
+    other = replace(run, provenance=run.provenance | change, tasks=[first, *run.tasks[1:]])
+    other.save(three_runs.folder / f"{cl.Job('gpm+sd', CIFAR, 'paper').name}.json")
+    assert {row[0]: row[-1] for row in figures.make("scoreboard", three_runs).rows}["SD helps GPM"] == UNPAIRED
 
 
 def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():
     rows = {row[0]: row for row in figures.make("scoreboard").rows}
     dual, api = cl.study("headline", "cifar100-sup")
     row = rows["API beats DualGPM on CIFAR100-sup, at paper scale"]
-    assert row[4].replace("−", "-").startswith(f"{api.acc - dual.acc:+.1f} ± ") and row[5] == "1 × 20"
+    assert row[4].replace("−", "-") == f"{api.acc - dual.acc:+.1f}" and row[5] == "1 × 20"
 
 
 def test_a_folder_begun_without_the_authors_choices_is_drawn_and_continued_without_them(tmp_path):
@@ -253,13 +254,5 @@ def test_the_rule_for_verdicts():
         FAILS,
     ]
     assert [Effect(value, 1).verdict(-1.5, 1.5) for value in (0.4, 2, -3)] == [HOLDS, UNCLEAR, FAILS]
-    assert Effect.of([100.0]).verdict(0, math.inf) == UNCLEAR
-    assert Effect.of([1.0, 2.0, 3.0]) == Effect(2.0, pytest.approx(2 / 3**0.5))
-    assert gap([3.0] * 4, [1.0], noise=2.0) == Effect(2.0, pytest.approx(4 * 1.25**0.5))
-
-
-def test_the_noise_is_the_pooled_deviation_after_as_many_tasks():
-    groups = [cl.recorded(name, CIFAR) for name in ("gpm", "api")]
-    variances = [np.var([run.accuracy[9, :10].mean() for run in runs], ddof=1) for runs in groups]
-    assert seed_noise(groups, lambda run: run.acc, 10) == pytest.approx(np.mean(variances) ** 0.5)
-    assert seed_noise([groups[0][:1]], lambda run: run.acc, 10) == math.inf
+    assert Effect.of([100.0]).verdict(0, math.inf) == ONE_SEED
+    assert Effect.of([1.0, 2.0, 3.0]) == Effect(2.0, pytest.approx(4.303 / 3**0.5, rel=1e-3))
