@@ -12,8 +12,9 @@ import numpy as np
 
 import cltoolkit as cl
 from cltoolkit.experiments.baseline_presets import CANDIDATES
-from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.records import departures, records_of
 from cltoolkit.experiments.studies import headline
+from cltoolkit.figures.effects import Effect, paired
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
@@ -38,28 +39,37 @@ def as_published(method: str, benchmark: str = CIFAR) -> str:
     return ""
 
 
-def scores(methods: Iterable[str]) -> str:
+def ours(runs: Sequence[cl.Result]) -> str:
+    return f"{spread([run.acc for run in runs])} / {spread([run.bwt for run in runs], signed=True)}" if runs else ""
+
+
+def memory(runs: Sequence[cl.Result]) -> str:
+    return f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f}" + "†" * bool(runs[0].stored_images.any())
+
+
+def for_newcomers() -> str:
     rows = []
-    for method in methods:
-        runs = cl.recorded(method, CIFAR)
-        ours = spread([run.acc for run in runs]), spread([run.bwt for run in runs], signed=True)
-        memory = f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f} M" + " †" * bool(
-            runs[0].stored_images.any()
-        )
-        rows.append((f"`{method}`", len(runs), *ours, memory, as_published(method)))
-    return table(("Method", "Seeds", "ACC", "BWT", "Memory", "Published ACC / BWT, at full scale"), rows)
+    for method in ("finetune", "gpm", "dualgpm", "api", "gpm+sd"):
+        small, large = (records_of(cl.Job(method, CIFAR, scale)) for scale in ("laptop", "paper"))
+        rows.append((f"`{method}`", ours(small), memory(small), ours(large), as_published(method)))
+    return table(("Method", "Ours, `laptop` scale", "Its memory (M)", "Ours, `paper` scale", "Published"), rows)
+
+
+def all_methods() -> str:
+    found = {method: cl.recorded(method, CIFAR) for method in cl.METHODS if not method.startswith("api-")}
+    rows = [(f"`{name}`", len(runs), ours(runs), memory(runs), as_published(name)) for name, runs in found.items()]
+    return table(("Method", "Seeds", "ACC / BWT", "Memory (M)", "Published, at full scale"), rows)
 
 
 def at_paper_scale() -> str:
     runs = [run for benchmark in (SUPER, CIFAR) for job in headline(benchmark) for run in records_of(job)]
     rows = []
     for run in runs:
-        ours = run.seed, number(run.acc), number(run.bwt, signed=True)
-        rows.append([TITLES[run.benchmark], f"`{run.method}`", *ours, as_published(run.method, run.benchmark)])
-    machines = " and ".join(sorted({_machine(run.provenance) for run in runs}))
-    hours = [f"{extreme(run.seconds for run in runs) / 3600:.1f}" for extreme in (min, max)]
-    header = ("Benchmark", "Method", "Seed", "ACC", "BWT", "Published ACC / BWT")
-    return f"{table(header, rows)}\nEach run took {' to '.join(hours)} hours, on {machines}.\n"
+        made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
+        rows.append(
+            [TITLES[run.benchmark], f"`{run.method}`", ours([run]), as_published(run.method, run.benchmark), made]
+        )
+    return table(("Benchmark", "Method", "ACC / BWT", "Published", "Seed and machine"), rows)
 
 
 def _machine(provenance: Mapping[str, Any]) -> str:
@@ -76,12 +86,10 @@ def sizes() -> str:
             if row.label not in ("gpm", "dualgpm", "api") or (row.label, measure) == ("gpm", "capacity"):
                 continue
             if runs := Source("paper").runs(plain(row.method, row.benchmark), ""):
-                ours = float(np.mean([column.measure(run) for run in runs]))
-                method = f"`{row.method}`" + ", derived" * runs.derived
-                theirs = f"{row.printed[measure]} (Table {source})"
-                ratio = number(ours / row.value(measure), 2)
-                rows.append([runs.place, method, column.heading, number(ours, column.digits), theirs, ratio])
-    return table(("Benchmark", "Method", "Size", "Ours", "Published, in the API paper", "Ratio"), rows)
+                size = number(float(np.mean([column.measure(run) for run in runs])), column.digits)
+                method = f"`{row.method}`" + ", derived" * runs.derived + f", {runs.place}" * (row.benchmark != CIFAR)
+                rows.append([method, column.heading, size, f"{row.printed[measure]} (Table {source})"])
+    return table(("Method", "Size", "Ours", "In the API paper"), rows)
 
 
 def baseline_tuning() -> str:
@@ -99,17 +107,35 @@ def baseline_tuning() -> str:
 
 
 def tuning(study: str, names: Sequence[str]) -> str:
-    runs = sorted(cl.study(study, CIFAR), key=lambda run: list(cl.METHODS).index(run.method))
-    rows = []
-    for run in runs:
-        preset = cl.Job(run.method, CIFAR).all_settings
-        shown = [name for name in names if len({r.settings.get(name) for r in runs if r.method == run.method}) > 1]
-        values = ", ".join(f"{name} = {_plain(run.settings[name])}" for name in shown)
-        chosen = "✓" * all(run.settings[name] == preset[name] for name in shown)
-        rows.append(
-            (f"`{run.method}`", values, number(run.validation_acc), number(run.validation_bwt, signed=True), chosen)
+    """A row for each method: the values tried, each with its validation ACC and BWT, and the preset in bold."""
+    runs, rows = cl.study(study, CIFAR), []
+    for method in dict.fromkeys(run.method for run in runs):
+        own, preset = [run for run in runs if run.method == method], cl.Job(method, CIFAR).all_settings
+        shown = [name for name in names if len({run.settings.get(name) for run in own}) > 1]
+        cells = []
+        for run in own:
+            text = "/".join(_plain(run.settings[name]) for name in shown) + ": " * bool(shown)
+            text += f"{number(run.validation_acc)} ({number(run.validation_bwt, signed=True)})"
+            cells.append(f"**{text}**" if all(run.settings[name] == preset[name] for name in shown) else text)
+        rows.append((f"`{method}`", "/".join(f"`{name}`" for name in shown), ", ".join(cells)))
+    return table(("Method", "Setting", "Value: validation ACC (BWT)"), rows)
+
+
+def sd_choices() -> str:
+    groups: dict[str, list[cl.Result]] = {}
+    for run in cl.study("sd-choices", CIFAR):
+        changed = [f"{name}={value}" for name, value in departures(run).items() if name != "validation"]
+        groups.setdefault(" ".join([run.method, *changed]), []).append(run)
+    preset, rows = groups["gpm+sd"], []
+    for label, runs in groups.items():
+        gain = Effect.of([run.validation_acc - usual.validation_acc for run, usual in paired(runs, preset)])
+        scores = (
+            number(float(np.mean([getattr(run, f"validation_{name}") for run in runs]))) for name in ("acc", "bwt")
         )
-    return table(("Method", "Settings", "Validation ACC", "Validation BWT", "Preset"), rows)
+        rows.append(
+            (f"`{label}`", *scores, "" if runs is preset else f"{number(gain.value, 1, True)} ± {gain.error:.1f}")
+        )
+    return table(("Run", "Validation ACC", "BWT", "Paired gain, with its 95 % interval"), rows)
 
 
 def _plain(value: object) -> str:
@@ -117,10 +143,11 @@ def _plain(value: object) -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    "headline": lambda: scores(("finetune", "dualgpm", "api", "gpm", "gpm+sd")),
+    "headline": for_newcomers,
     "paper": at_paper_scale,
     "sizes": sizes,
-    "methods": lambda: scores(method for method in cl.METHODS if not method.startswith("api-")),
+    "methods": all_methods,
+    "choices": sd_choices,
     "baselines": baseline_tuning,
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),
     "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff", "epsilon_shared", "epsilon_residual")),
