@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.pixels import Size, read_image
+from cltoolkit.data.progress import progress
 
 Listing = dict[str, list[Path]]  # class name -> its files
 
@@ -39,7 +39,7 @@ def read_classes(listings: Sequence[Listing], names: Sequence[str], size: Size, 
         files = [(path, label) for label, name in enumerate(names) for path in listing[name]]
         images = np.empty((len(files), channels, *size), dtype=np.uint8)
         labels: list[int] = []
-        for path, label in tqdm(files, "Reading images", delay=2, leave=False, disable=None):
+        for path, label in progress("Reading images", files):
             try:
                 images[len(labels)] = read_image(path, size, channels)
                 labels.append(label)

@@ -12,11 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from cltoolkit.data import folders
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.pixels import read_image
+from cltoolkit.data.progress import progress
 
 
 class Content(NamedTuple):
@@ -43,7 +43,7 @@ def parquet(content: Content, *files: Path) -> Splits:
         count = sum(pq.read_metadata(path).num_rows for path in shards)
         images = np.empty((count, *content.shape), dtype=np.uint8)
         labels: list[int] = []
-        with tqdm(desc="Decoding images", total=count, delay=2, leave=False, disable=None) as bar:
+        with progress("Decoding images", total=count) as bar:
             for path in shards:
                 with pq.ParquetFile(path) as shard:
                     for row in (row for batch in shard.iter_batches(256) for row in batch.to_pylist()):

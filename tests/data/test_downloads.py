@@ -37,11 +37,6 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         with suppress(OSError):  # the client hangs up
-            if behaviour == "trickle":
-                for byte in body:
-                    self.wfile.write(bytes([byte]))
-                    if self.server.finished.wait(0.01):
-                        return
             self.wfile.write(body[:40000] if behaviour in ("stall", "cut", "unannounced-cut") else body)
         if behaviour == "stall":
             self.server.finished.wait()
@@ -89,27 +84,24 @@ def test_a_download_happens_once_and_leaves_only_the_decoded_copy(server, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("behaviour", "checksums", "limits", "reason"),
+    ("behaviour", "checksums", "reason"),
     [
-        ("silent", True, {"TIMEOUT": 0.7}, "no data for 0.7 seconds"),
-        ("stall", True, {"TIMEOUT": 0.7}, "no data for 0.7 seconds"),
-        ("trickle", True, {"WINDOW": 0.7}, "slower than 50 kB/s"),
-        ("busy", True, {}, "503"),
-        ("cut", False, {}, "the transfer broke off"),
-        ("unannounced-cut", True, {}, "wrong checksum"),
-        ("unannounced-cut", False, {}, "not a readable copy"),
-        ("page", True, {}, "wrong checksum"),
-        ("page", False, {}, "not a readable copy"),
+        ("silent", True, "timed out"),
+        ("stall", True, "timed out"),
+        ("busy", True, "503"),
+        ("cut", False, "Connection broken"),
+        ("unannounced-cut", True, "does not match the known hash"),
+        ("unannounced-cut", False, "not a readable copy"),
+        ("page", True, "does not match the known hash"),
+        ("page", False, "not a readable copy"),
     ],
 )
-def test_a_broken_download_is_explained_and_leaves_nothing(
-    server, tmp_path, monkeypatch, behaviour, checksums, limits, reason
-):
-    with monkeypatch.context() as patch:
-        for name, value in limits.items():
-            patch.setattr(download, name, value)
-        with pytest.raises(FileNotFoundError, match=reason):
-            store.fetch(dataset(f"{server.url}/{behaviour}", checksums=checksums))
+def test_a_broken_download_is_explained_and_leaves_nothing(server, tmp_path, monkeypatch, behaviour, checksums, reason):
+    if reason == "timed out":
+        monkeypatch.setattr(download, "TIMEOUT", 0.7)
+    with pytest.raises(FileNotFoundError, match=reason):
+        store.fetch(dataset(f"{server.url}/{behaviour}", checksums=checksums))
+    monkeypatch.setattr(download, "TIMEOUT", 8)
     assert server.requests[2] == f"/{behaviour}/c.gz"
     assert cached(tmp_path) == []
     assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
@@ -124,7 +116,7 @@ def test_an_interrupt_is_not_swallowed_and_leaves_nothing(server, tmp_path, monk
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(download, "_watch", interrupt)
+    monkeypatch.setattr("tqdm.tqdm.update", interrupt)  # called after each piece that is written
     with pytest.raises(KeyboardInterrupt):
         store.fetch(dataset(f"{server.url}/good", f"{server.url}/good"))
     assert cached(tmp_path) == []
@@ -134,7 +126,7 @@ def test_with_no_connection_the_advice_names_files_and_folder_and_works(server, 
     with socket.socket() as closed:  # bound, but not listening
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.raises(FileNotFoundError, match="no connection") as error:
+        with pytest.raises(FileNotFoundError, match="Failed to establish a new connection") as error:
             store.fetch(dataset(url))
     assert f"For Toy, put in {data_folder / 'toy'}:\n  a.gz from {url}/a.gz\n" in str(error.value)
     (data_folder / "toy").mkdir()
