@@ -14,8 +14,10 @@ BENCHMARKS: dict[str, Callable[[], Benchmark]] = {
     "split-cifar100": partial(papers.split_cifar100, "split-cifar100", classes=5),
     "split-cifar100-10": partial(papers.split_cifar100, "split-cifar100-10", classes=10),
     "cifar100-sup": papers.cifar100_sup,
-    "split-miniimagenet": papers.split_miniimagenet,
+    "split-miniimagenet": partial(papers.split_miniimagenet, "split-miniimagenet"),
+    "split-miniimagenet-small": partial(papers.split_miniimagenet, "split-miniimagenet-small", (150, 20), shrink=3),
     "five-datasets": papers.five_datasets,
+    "five-datasets-small": partial(papers.five_datasets, "five-datasets-small", (300, 50)),
 }
 
 

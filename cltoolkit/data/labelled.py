@@ -23,10 +23,13 @@ class Labelled(NamedTuple):
 Pair = tuple[Labelled, Labelled]  # training images, test images
 
 
+def pixel_hashes(images: np.ndarray) -> np.ndarray:
+    return np.array([hashlib.sha256(image.tobytes()).digest() for image in images], dtype="S32")
+
+
 def canonical(data: Labelled) -> Labelled:
     """Rows sorted by a hash of their pixels: one order whatever the source's, with the classes well mixed."""
-    hashes = [hashlib.sha256(image.tobytes()).digest() for image in data.images]
-    return data.subset(np.lexsort((data.labels, np.array(hashes, dtype="S32"))))
+    return data.subset(np.lexsort((data.labels, pixel_hashes(data.images))))
 
 
 def hold_out(data: Labelled, share: float) -> Pair:
@@ -37,6 +40,36 @@ def hold_out(data: Labelled, share: float) -> Pair:
         rows = np.flatnonzero(data.labels == label)
         is_test[rows[: max(1, round(share * len(rows)))]] = True
     return data.subset(~is_test), data.subset(is_test)
+
+
+def few(train: Labelled, test: Labelled, per_class: tuple[int, int]) -> Pair:
+    """Up to so many training and test images of each class, all different. The two sides may be one pool.
+
+    Of rows in canonical order, the test side takes the first, as `hold_out` does, and the training side the last.
+    """
+    used: set[bytes] = set()
+
+    def pick(data: Labelled, count: int, step: int) -> Labelled:
+        hashes, room = pixel_hashes(data.images), dict.fromkeys(data.labels.tolist(), count)
+        chosen = np.zeros(len(hashes), dtype=bool)
+        for row in range(len(hashes))[::step]:
+            if room[data.labels[row]] and hashes[row] not in used:
+                used.add(hashes[row])
+                room[data.labels[row]] -= 1
+                chosen[row] = True
+        return data.subset(chosen)
+
+    test = pick(test, per_class[1], 1)
+    return pick(train, per_class[0], -1), test
+
+
+def normalisation(images: np.ndarray) -> Normalisation:
+    """Each channel's mean and std, summed in chunks, since a float64 copy would be eight times the images' size."""
+    chunks = np.array_split(images, min(len(images), 1 + images.size // 2**22))
+    count = images.size // images.shape[1]
+    mean = sum(chunk.sum((0, 2, 3), dtype=np.float64) for chunk in chunks) / count
+    std = np.sqrt(sum(((chunk - mean[:, None, None]) ** 2).sum((0, 2, 3)) for chunk in chunks) / count)
+    return mean.tolist(), np.where(std > 0, std, 1).tolist()
 
 
 def cut_task(name: str, pair: Pair, labels: Sequence[int], names: Sequence[str], scale: Normalisation) -> Task:

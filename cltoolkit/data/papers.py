@@ -43,16 +43,17 @@ def cifar100_sup() -> Benchmark:
     return Benchmark("cifar100-sup", tasks, origin)
 
 
-def split_miniimagenet() -> Benchmark:
-    [(pair, origin)] = fetch(sources.MINI_IMAGENET)
+def split_miniimagenet(name: str, per_class: tuple[int, int] | None = None, shrink: int = 1) -> Benchmark:
+    [((train, test), origin)] = fetch(sources.MINI_IMAGENET._replace(per_class=per_class))
+    pair = _shrunk(train, shrink), _shrunk(test, shrink)
     groups = np.random.RandomState(37).permutation(100).reshape(20, 5).tolist()  # TRGP's order; API's is unpublished
     names = sources.MINI_IMAGENET.content.class_names
     tasks = [cut_task(f"task {t}", pair, labels, names, IMAGENET) for t, labels in enumerate(groups, start=1)]
-    return Benchmark("split-miniimagenet", tasks, origin)
+    return Benchmark(name, tasks, origin)
 
 
-def five_datasets() -> Benchmark:
-    loaded = fetch(*FIVE_DATASETS)
+def five_datasets(name: str = "five-datasets", per_class: tuple[int, int] | None = None) -> Benchmark:
+    loaded = fetch(*(dataset._replace(per_class=per_class) for dataset in FIVE_DATASETS))
     tasks = [
         cut_task(dataset.title, (_as_cifar(train), _as_cifar(test)), range(10), dataset.content.class_names, scale)
         for (dataset, scale), ((train, test), _) in zip(FIVE_DATASETS.items(), loaded, strict=True)
@@ -60,7 +61,16 @@ def five_datasets() -> Benchmark:
     for one, other in combinations(tasks, 2):
         if torch.equal(one.train.images, other.train.images):  # the canonical order makes shuffled copies equal too
             raise ValueError(f"{one.name} and {other.name} hold the same images. Replace the files that are misnamed.")
-    return Benchmark("five-datasets", tasks, "; ".join(origin for _, origin in loaded))
+    return Benchmark(name, tasks, "; ".join(origin for _, origin in loaded))
+
+
+def _shrunk(data: Labelled, factor: int) -> Labelled:
+    """Each square of `factor` pixels a side becomes its mean. Whole numbers round alike on every machine."""
+    if factor == 1:
+        return data
+    parts = (data.images[:, :, row::factor, column::factor] for row, column in np.ndindex(factor, factor))
+    sums = np.asarray(sum(part.astype(np.uint16) for part in parts))
+    return Labelled(((sums + factor**2 // 2) // factor**2).astype(np.uint8), data.labels)
 
 
 def _as_cifar(data: Labelled) -> Labelled:

@@ -1,6 +1,7 @@
 """The public data sets: what each holds, the files it may come in, and where to download them.
 
-The MD5 sums are torchvision's, but for notMNIST's. A file without a checksum is accepted on its content alone.
+The MD5 sums are torchvision's. notMNIST's, and CIFAR-100's SHA-256, are quoted from third parties.
+A file without a checksum is accepted on its content alone.
 """
 
 from collections.abc import Callable
@@ -32,6 +33,7 @@ class DataSet(NamedTuple):
     title: str
     content: Content
     sources: tuple[Source, ...]  # in the order they are tried
+    per_class: tuple[int, int] | None = None  # if only so many training and test images of a class are wanted
 
 
 def _files(

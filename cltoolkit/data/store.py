@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cltoolkit.data.content import check_copy
 from cltoolkit.data.download import download
-from cltoolkit.data.formats import Content
-from cltoolkit.data.labelled import Labelled, Pair, canonical, hold_out
+from cltoolkit.data.labelled import Labelled, Pair, canonical, few, hold_out
 from cltoolkit.data.sources import DataSet, Source
 from cltoolkit.files import cache_folder, check_header, header, write_atomically
 
 KIND, VERSION = "decoded data set", 1
-BRIGHTNESS_TOLERANCE = 2  # grey levels
 
 
 class Loaded(NamedTuple):
@@ -70,14 +69,16 @@ def _on_disk(dataset: DataSet, folders: list[Path], problems: list[str]) -> Load
             if files := _matches(source, place):
                 stamp = _stamp(files)
                 return _read_copy(dataset, stamp) or _decode(dataset, source, files, stamp)
+            if 0 < len(absent := [p for p in source.patterns if not any(place.glob(p))]) < len(source.patterns):
+                raise ValueError(f"a partial copy, which lacks {' and '.join(absent)}")
         except Exception as error:  # each format's library has errors of its own
             problems.append(f"{place} ({source.label}): {error}")
-    return _read_copy(dataset, stamp=None)
+    return _read_copy(dataset, stamp=None) or _wanted_part(dataset, _read_copy(_whole(dataset), stamp=None))
 
 
 def _downloaded(dataset: DataSet, problems: list[str]) -> Loaded | None:
     if os.environ.get("CLTOOLKIT_OFFLINE", "0") not in ("", "0"):
-        problems.append("It is not on disk, and CLTOOLKIT_OFFLINE forbids downloads.")
+        problems.append("No usable copy was found, and CLTOOLKIT_OFFLINE forbids downloads.")
         return None
     for source in (source for source in dataset.sources if source.remotes):
         try:
@@ -87,7 +88,8 @@ def _downloaded(dataset: DataSet, problems: list[str]) -> Loaded | None:
             with tempfile.TemporaryDirectory(".partial", "download-", cache_folder()) as folder:
                 for remote in source.remotes:
                     download(remote.url, Path(folder, remote.name), remote.checksum)
-                return _decode(dataset, source, _matches(source, Path(folder)), stamp="downloaded")
+                files = _matches(source, Path(folder))
+                return _wanted_part(dataset, _decode(_whole(dataset), source, files, stamp="downloaded"))
         except Exception as error:
             problems.append(f"{source.remotes[0].url}: {error}")
     return None
@@ -127,31 +129,37 @@ def _decode(dataset: DataSet, source: Source, files: list[Path], stamp: str) -> 
         raise ValueError(f"not a readable copy of {dataset.title} ({type(error).__name__}: {error})") from error
     if any(len(split.images) != len(split.labels) for split in splits):
         raise ValueError("the numbers of images and labels differ")
-    if len(splits) == 1:
-        train, test = hold_out(splits.pop(), content.counts[1] / sum(content.counts))
+    splits = [canonical(splits.pop(0)) for _ in range(len(splits))]  # frees each unsorted copy in turn
+    origin = f"{dataset.title} ({source.label})"
+    if dataset.per_class:
+        if sum(len(split.labels) for split in splits) < sum(content.counts) - content.slack:
+            origin = f"{dataset.title} ({source.label}; a partial copy)"
+        pair = few(splits[0], splits[-1], dataset.per_class)
+    elif len(splits) == 1:
+        pair = hold_out(splits.pop(), content.counts[1] / sum(content.counts))
     else:
-        train, test = canonical(splits.pop(0)), canonical(splits.pop())
-    _check_content((train, test), content, dataset.title)
-    loaded = Loaded((train, test), f"{dataset.title} ({source.label})")
+        pair = splits[0], splits[1]
+    check_copy(pair, dataset)
+    loaded = Loaded(pair, origin)
     _write_copy(dataset, loaded, stamp)
     return loaded
 
 
-def _check_content(pair: Pair, content: Content, title: str) -> None:
-    for (images, labels), count in zip(pair, content.counts, strict=True):
-        if images.dtype != np.uint8 or images.shape[1:] != content.shape or abs(len(images) - count) > content.slack:
-            raise ValueError(f"found {images.dtype} {images.shape} where {title} has uint8 {(count, *content.shape)}")
-        if not np.array_equal(np.unique(labels), np.arange(len(content.class_names))):
-            raise ValueError(f"the labels are not {title}'s, which run from 0 to {len(content.class_names) - 1}")
-    if (
-        content.brightness is not None
-        and abs((mean := pair[0].images.mean()) - content.brightness) > BRIGHTNESS_TOLERANCE
-    ):
-        raise ValueError(f"these images are not {title}: their mean pixel is {mean:.1f}, not {content.brightness}")
+def _whole(dataset: DataSet) -> DataSet:
+    return dataset._replace(per_class=None)
+
+
+def _wanted_part(dataset: DataSet, whole: Loaded | None) -> Loaded | None:
+    if whole is None or dataset.per_class is None:
+        return whole
+    pair = few(*whole.pair, dataset.per_class)
+    check_copy(pair, dataset)
+    return Loaded(pair, whole.origin)
 
 
 def _copy_path(dataset: DataSet) -> Path:
-    return cache_folder() / "decoded" / f"{dataset.title.lower()}.npz"
+    part = "-{}+{}".format(*dataset.per_class) if dataset.per_class else ""
+    return cache_folder() / "decoded" / f"{dataset.title.lower()}{part}.npz"
 
 
 def _write_copy(dataset: DataSet, loaded: Loaded, stamp: str) -> None:

@@ -48,10 +48,18 @@ PROTOCOLS: dict[str, dict[str, Values]] = {
         "laptop": _LAPTOP_RESNET | {"epochs": 3, "milestones": (2,), "epsilon": 0.985, "ramp": 0.4},
         "paper": _PAPER_RESNET | {"epochs": 10, "epsilon": 0.985, "ramp": 0.4},
     },
+    "split-miniimagenet-small": {
+        "laptop": _LAPTOP_RESNET
+        | {"epochs": 3, "milestones": (2,), "batch_size": 32, "lr": 0.05, "epsilon": 0.985, "ramp": 0.4}
+    },
     "five-datasets": {
         "laptop": _LAPTOP_RESNET | {"epochs": 1, "epsilon": 0.965, "ramp": 0.0},
         "paper": _PAPER_RESNET
         | {"epochs": 100, "patience": 5, "lr_divisor": 3.0, "min_lr": 1e-3, "epsilon": 0.965, "ramp": 0.0},
+    },
+    "five-datasets-small": {
+        "laptop": _LAPTOP_RESNET
+        | {"epochs": 4, "milestones": (3,), "batch_size": 32, "lr": 0.05, "epsilon": 0.965, "ramp": 0.0}
     },
     OWN_DATA: {
         "laptop": {"network": "convnet", "widths": (16, 32, 128), "epochs": 10, "batch_size": 32, "lr": 0.05},

@@ -83,6 +83,15 @@ def test_a_download_happens_once_and_leaves_only_the_decoded_copy(server, tmp_pa
     assert cached(tmp_path) == ["decoded", "toy.npz"]
 
 
+def test_a_download_for_a_few_images_serves_the_whole_data_set_too(server):
+    toy = dataset(f"{server.url}/good")
+    for _ in range(2):
+        [(pair, _)] = store.fetch(toy._replace(per_class=(5, 3)))
+        assert [np.bincount(side.labels).tolist() for side in pair] == [[5, 5], [3, 3]]
+    assert_is_the_toy(store.fetch(toy))
+    assert len(server.requests) == 4
+
+
 @pytest.mark.parametrize(
     ("behaviour", "checksums", "reason"),
     [

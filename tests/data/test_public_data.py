@@ -1,6 +1,7 @@
 """The public data sets, on small files in each of their formats, and on the real files where those are present."""
 
 import gzip
+import hashlib
 import io
 import os
 import pickle
@@ -235,7 +236,7 @@ def test_a_damaged_source_gives_way_to_the_next_with_a_warning(data_folder, nois
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda x, y: (x[1:], y[1:]), r"found uint8 \(19, 1, 28, 28\)"),
+        (lambda x, y: (x[1:], y[1:]), "a partial copy, with 19 training images and 10 test images .* has 20 and 10"),
         (lambda x, y: (x, y[1:]), "numbers of images and labels differ"),
         (lambda x, y: (x, y + 1), "labels are not Fashion-MNIST's"),
         (lambda x, y: (x // 4, y), "these images are not Fashion-MNIST"),
@@ -247,6 +248,72 @@ def test_wrong_content_is_refused_and_not_kept(data_folder, noise, spoil, messag
     with pytest.raises(FileNotFoundError, match=message):
         store.fetch(shrunk(FASHION_MNIST, brightness=127.5))
     assert not (data_folder.parent / "cache").exists()
+
+
+def test_a_copy_that_lacks_a_file_is_called_partial(data_folder, noise):
+    files = parquet("cifar100", "img", "fine_label")(noise((3, 32, 32), 2))
+    write(data_folder, {name: raw for name, raw in files.items() if "train" in name})
+    with pytest.raises(FileNotFoundError, match=r"a partial copy, which lacks test-\*.parquet"):
+        load("split-cifar100")
+
+
+def hashed(data, label):
+    """The class's different images, in the order of their hashes."""
+    return sorted(set(map(bytes, data.images[data.labels == label])), key=lambda raw: hashlib.sha256(raw).digest())
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_few_images_of_each_class_by_one_rule_from_any_copy(data_folder, noise, whole):
+    train, test = noise((1, 28, 28), 10, (6, 3))
+    write(data_folder, idx("mnist")([train, test]))
+    dataset = shrunk(MNIST, counts=(60, 30) if whole else (600, 100))
+    [(pair, origin)] = store.fetch(dataset._replace(per_class=(4, 2)))
+    assert ("a partial copy" in origin) != whole
+    assert rows(pair[0]) == sorted((label, raw) for label in range(10) for raw in hashed(train, label)[-4:])
+    assert rows(pair[1]) == sorted((label, raw) for label in range(10) for raw in hashed(test, label)[:2])
+
+    shutil.rmtree(data_folder / "mnist")
+    with pytest.raises(FileNotFoundError):  # the decoded part never stands in for the whole
+        store.fetch(dataset)
+
+
+def test_a_few_images_come_alike_from_unsplit_files_and_from_their_decoded_copy(data_folder, noise):
+    write(data_folder, notmnist_tar(noise((1, 32, 32), 10, (6, 3))))
+    dataset = shrunk(NOTMNIST, counts=(60, 30))
+    from_files = store.fetch(dataset._replace(per_class=(4, 2)))
+    shutil.rmtree(data_folder.parent / "cache")
+    store.fetch(dataset)
+    shutil.rmtree(data_folder / "notmnist")
+    np.testing.assert_equal(store.fetch(dataset._replace(per_class=(4, 2))), from_files)
+
+
+def test_a_repeated_image_is_taken_once_and_too_few_are_counted(data_folder, noise):
+    train, test = noise((1, 28, 28), 10, (5, 2))
+    train.images[np.flatnonzero(train.labels == 7)[:2]] = test.images[test.labels == 7]
+    write(data_folder, idx("mnist")([train, test]))
+    [(pair, _)] = store.fetch(shrunk(MNIST)._replace(per_class=(3, 2)))
+    assert len({raw for _, raw in rows(*pair)}) == 50
+    with pytest.raises(FileNotFoundError, match=r"needs 4 training and 2 test .* '7' gives 3 and 2. 1 of the 10"):
+        store.fetch(shrunk(MNIST)._replace(per_class=(4, 2)))
+
+
+@pytest.mark.parametrize(("name", "per_class"), [("split-miniimagenet", (150, 20)), ("five-datasets", (300, 50))])
+def test_a_small_benchmark_has_the_tasks_of_the_papers(monkeypatch, noise, name, per_class):
+    asked = []
+
+    def fetch(*datasets):
+        asked.append({dataset.per_class for dataset in datasets})
+        pairs = (noise(d.content.shape, len(d.content.class_names), seed=seed) for seed, d in enumerate(datasets))
+        return [store.Loaded(pair, "noise") for pair in pairs]
+
+    monkeypatch.setattr(papers, "fetch", fetch)
+    full, small = load(name), load(f"{name}-small")
+    assert (small.name, asked) == (f"{name}-small", [{None}, {per_class}])
+    for theirs, ours in zip(full.tasks, small.tasks, strict=True):
+        assert (ours.name, ours.class_names) == (theirs.name, theirs.class_names)
+        images, labels = theirs.test.take()
+        scaled = torch.nn.functional.avg_pool2d(images, 3 if "imagenet" in name else 1)
+        torch.testing.assert_close(ours.test.take(), (scaled, labels), atol=0.5 / 57, rtol=0)  # half a grey level
 
 
 def test_a_pickle_cannot_call_a_function(data_folder):
