@@ -13,7 +13,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from cltoolkit.data import folders
+from cltoolkit.data import folders, layout
+from cltoolkit.data.classes import check_same_classes, some
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.pixels import read_image
 from cltoolkit.data.progress import progress
@@ -57,14 +58,15 @@ def parquet(content: Content, *files: Path) -> Splits:
 
 def class_folders(content: Content, *files: Path) -> Splits:
     """One folder per class, named by its label or its name. `files` are the folders in the data set's own."""
-    listings = folders.list_classes(files[0].parent)
+    listings = layout.list_classes(files[0].parent)
+    check_same_classes(listings[0], listings[-1])
     names = list(listings[0])
     if len(names) != len(content.class_names):
         raise ValueError(f"there are {len(names)} class folders, not {len(content.class_names)}")
     if set(names) == set(content.class_names):
         names = list(content.class_names)
     elif not all(name.lstrip("n").isdigit() for name in names):  # labels, or ImageNet's n01532829
-        raise ValueError(f"the class folders must be named by their labels, or {folders.some(content.class_names)}")
+        raise ValueError(f"the class folders must be named by their labels, or {some(content.class_names)}")
     return folders.read_classes(listings, names, content.shape[1:], content.shape[0])
 
 

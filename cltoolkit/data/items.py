@@ -1,7 +1,8 @@
 """Reading a torch data set's items, in whatever form their images and labels come."""
 
 import math
-from collections.abc import Sized
+import warnings
+from collections.abc import Sequence, Sized
 from numbers import Integral
 from typing import Any
 
@@ -9,33 +10,46 @@ import numpy as np
 import torch
 
 from cltoolkit.data import pixels
+from cltoolkit.data.classes import Label
+from cltoolkit.data.depth import Survey
 
 
-def first_image(datasets: list[Any]) -> Any:
-    if not all(isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and len(dataset) for dataset in datasets):
+def first_image(dataset: Any) -> Any:
+    if not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and len(dataset)):
         raise ValueError("A data set must have a length, at least one item, and give (image, label) for an index.")
-    if not isinstance(datasets[0][0], tuple | list) or len(datasets[0][0]) != 2:
-        raise ValueError(f"An item must be a pair (image, label), but the first is a {type(datasets[0][0]).__name__}.")
-    return datasets[0][0][0]
+    item = dataset[0]
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        raise ValueError(
+            f"An item must be a pair (image, label), but the first is a {type(item).__name__}. "
+            "Make a list of such pairs, or pass the images and the labels to from_arrays."
+        )
+    return item[0]
 
 
 def read_items(
-    datasets: list[Any], shape: pixels.Size | None, first: np.ndarray
-) -> tuple[list[np.ndarray], list[list[str | int]]]:
-    """Each data set's images and labels. Every image must have the shape and type of `first`."""
-    stacks = [np.empty((len(dataset), *first.shape), first.dtype) for dataset in datasets]
-    labels: list[list[str | int]] = [[] for _ in datasets]
-    for dataset, stack, found in zip(datasets, stacks, labels, strict=True):
-        for index in range(len(dataset)):
-            image, label = dataset[index]
-            planes = as_planes(image, shape)
-            if (planes.shape, planes.dtype) != (first.shape, first.dtype):
+    datasets: list[Any], firsts: list[np.ndarray], size: pixels.Size | None, channels: str | None
+) -> tuple[list[np.ndarray], list[list[Label]]]:
+    """Each data set's images and labels. Every image must have the shape and type of its data set's first."""
+    stacks, labels, survey, deep = [], [], Survey(), []
+    for side, dataset, first in zip(("Image", "Test image"), datasets, firsts, strict=False):
+        stack, found = np.empty((len(dataset), *first.shape), first.dtype), []
+        for index, row in enumerate(stack):
+            image, label, *_ = dataset[index]  # other libraries add the task's number
+            if is_picture(image) and survey.is_deep(image):
+                deep.append((dataset, index, row))
+            planes = as_planes(image, size, channels)
+            if (planes.shape, planes.dtype) != (row.shape, row.dtype):
                 raise ValueError(
-                    f"Image {index} is {planes.dtype} of shape {planes.shape}, but the first is {first.dtype} of shape "
-                    f"{first.shape}. Give them one type and number of channels, and pass size=32 if their sizes differ."
+                    f"{side} {index} is {planes.dtype} of shape {planes.shape}, but the first is {row.dtype} of shape "
+                    f"{row.shape}. Give them one type and number of channels, and pass size=32 if their sizes differ."
                 )
-            stack[index] = planes
-            found.append(_as_label(label))
+            row[:] = planes
+            found.append(as_label(label))
+        stacks.append(stack)
+        labels.append(found)
+    scales = survey.scales()
+    for dataset, index, row in deep:
+        row[:] = pixels.to_array(dataset[index][0], size, scales=scales)
     return stacks, labels
 
 
@@ -45,7 +59,7 @@ def is_picture(image: object) -> bool:
     return isinstance(image, Image.Image)
 
 
-def as_planes(image: Any, size: pixels.Size | None) -> np.ndarray:
+def as_planes(image: Any, size: pixels.Size | None, channels: str | None) -> np.ndarray:
     """One image as (channels, height, width): uint8 if it was, and float32 otherwise."""
     if is_picture(image):
         return pixels.to_array(image, size)
@@ -63,18 +77,43 @@ def as_planes(image: Any, size: pixels.Size | None) -> np.ndarray:
             raise ValueError("An image holds NaN or infinity. Remove it, or fill in its missing values.")
     if array.ndim == 2:
         array = array[None]
-    elif array.shape[2] <= 4 < array.shape[0]:
+    elif (channels or _guess_channels(array.shape)[0]) == "last":
         array = array.transpose(2, 0, 1)
     return pixels.resized(array, size)
 
 
-def _as_label(label: Any) -> str | int:
+def warn_if_channels_are_unclear(images: list[Any]) -> None:
+    for shape in {tuple(np.shape(image)) for image in images if not is_picture(image)}:
+        if len(shape) == 3 and not (guess := _guess_channels(shape))[1]:
+            warnings.warn(
+                f"An image of shape {shape} may have its channels first or last, and was read with them {guess[0]}. "
+                "Pass channels='first' or channels='last' to settle it.",
+                stacklevel=4,
+            )
+
+
+def _guess_channels(shape: Sequence[int]) -> tuple[str, bool]:
+    """Where the channels are, and whether that is sure. Images tend to be square, and channels to be few."""
+    first, middle, last = shape
+    by_square = "last" if first == middle != last else "first" if first != middle == last else None
+    if min(first, last) <= 4 < max(first, last) or first == 1:
+        by_count = "last" if last <= 4 < first else "first"
+        return by_count, by_square in (by_count, None) or min(first, last) == 1
+    if by_square:
+        return by_square, True
+    return "last" if 2 * last <= min(first, middle) else "first", 2 * min(first, last) <= sorted(shape)[1]
+
+
+def as_label(label: Any) -> Label:
     if hasattr(label, "reshape") and math.prod(label.shape) == 1:
         label = label.item()
-    if isinstance(label, str):
-        return label
+    if isinstance(label, list | tuple) and len(label) == 1:
+        return as_label(label[0])
+    if isinstance(label, str | bytes):
+        return label.decode() if isinstance(label, bytes) else label  # HDF5 files give bytes
     if isinstance(label, Integral) or (isinstance(label, float) and label.is_integer()):
         return int(label)
     raise ValueError(
-        f"A label must be one whole number or a string, but one is {label!r}. If one-hot, take its argmax."
+        f"A label must be one whole number or a string, but one is {label!r}. "
+        "If one-hot, take its argmax. If it is missing, leave its image out."
     )

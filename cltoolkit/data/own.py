@@ -2,20 +2,20 @@
 
 import math
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cltoolkit.checks import check_count, check_name
-from cltoolkit.data import folders, items, pixels
+from cltoolkit.data import audit, classes, folders, items, layout, numbering, pixels
 from cltoolkit.data.benchmark import Benchmark
-from cltoolkit.data.folders import some
-from cltoolkit.data.labelled import Labelled, Normalisation, canonical, cut_task, hold_out
+from cltoolkit.data.classes import Groups, Label, some
+from cltoolkit.data.labelled import Labelled, canonical, cut_task, hold_out, normalisation
 
-Tasks = int | Sequence[Sequence[str | int]]  # how many, or the classes of each
+Tasks = int | Iterable[Iterable[Label]] | Mapping[Any, Any]  # how many, or the classes of each
+ClassNames = Iterable[str] | Mapping[Any, Any]
 ImageSize = int | tuple[int, int]  # a square's side, or height and width
 
 DEFAULT_SIZE = 32
@@ -25,17 +25,22 @@ MAX_BYTES = 2 * 10**9  # of all images together, after resizing
 
 
 def from_folder(
-    path: str | os.PathLike[str], tasks: Tasks = 4, size: ImageSize | None = DEFAULT_SIZE, name: str | None = None
+    path: str | os.PathLike[str],
+    tasks: Tasks = 4,
+    size: ImageSize | None = DEFAULT_SIZE,
+    name: str | None = None,
+    test: str | os.PathLike[str] | None = None,
 ) -> Benchmark:
-    """A benchmark from `path/CLASS/*`, or from `path/train/CLASS/*` and `path/test/CLASS/*`.
+    """A benchmark from `path/CLASS/*`, or from splits such as `path/train/CLASS/*` and `path/test/CLASS/*`.
 
     `tasks` is a number, and the classes are shared out in alphabetical order; or it lists each task's classes.
     Images are cropped about their centre and scaled to `size`. With no test folder, a fifth of a class is held out.
+    If `test` names the test folder, `path` is the training folder.
     """
     root, shape = Path(path).expanduser(), _checked_size(DEFAULT_SIZE if size is None else size)
-    listings = folders.list_classes(root)
-    groups = _group_classes(list(listings[0]), tasks, {})
-    used = [class_name for group in groups for class_name in group]
+    listings = layout.list_classes(root, None if test is None else Path(test).expanduser())
+    groups = classes.group_classes({title: title for title in listings[0]}, listings[-1], tasks)
+    used = [class_name for group in groups.values() for class_name in group]
     _check_limits(sum(len(listing[class_name]) for listing in listings for class_name in used), (3, *shape), 1)
     splits = _grey_if_colourless(folders.read_classes(listings, used, shape))
     return _assemble(name or root.resolve().name, splits, used, groups, "a folder of images")
@@ -46,18 +51,18 @@ def from_datasets(
     test: Any = None,
     tasks: Tasks = 4,
     size: ImageSize | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
     name: str = "own-datasets",
+    channels: str | None = None,
 ) -> Benchmark:
     """A benchmark from torch data sets of (image, label), each image a PIL image, a tensor or an array.
 
-    Every item is read once, so leave random augmentation out. Images keep their size unless `size` is given.
-    `class_names[label]` names a class; by default it is `train.classes`, if there is one.
+    The images are stored as first read, so leave random augmentation out. They keep their size unless `size` is given.
+    `class_names[label]` names a class. Data sets that name their own classes are matched by those names.
+    `channels` is "first" or "last", for arrays whose shape leaves it open.
     """
-    if class_names is None:
-        class_names = getattr(train, "classes", None)
     datasets = [train] if test is None else [train, test]
-    return _from_items(datasets, tasks, size, class_names, name, "torch data sets")
+    return _from_items(datasets, tasks, size, class_names, channels, name, "torch data sets")
 
 
 def from_arrays(
@@ -67,8 +72,9 @@ def from_arrays(
     test_labels: Any = None,
     tasks: Tasks = 4,
     size: ImageSize | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
     name: str = "own-arrays",
+    channels: str | None = None,
 ) -> Benchmark:
     """A benchmark from arrays or tensors of shape (n, h, w), (n, c, h, w) or (n, h, w, c), and a label per image.
 
@@ -76,43 +82,63 @@ def from_arrays(
     """
     if (test_images is None) != (test_labels is None):
         raise ValueError("Give both test_images and test_labels, or neither.")
-    datasets = []
-    for x, y in [(images, labels)] + ([] if test_images is None else [(test_images, test_labels)]):
-        if len(x) != len(y):
-            raise ValueError(f"There are {len(x)} images but {len(y)} labels. Give one label per image.")
-        datasets.append(list(zip(x, y, strict=True)))
-    return _from_items(datasets, tasks, size, class_names, name, "arrays")
+    datasets = [_paired(images, labels)] + ([] if test_images is None else [_paired(test_images, test_labels)])
+    return _from_items(datasets, tasks, size, class_names, channels, name, "arrays")
+
+
+def _paired(images: Any, labels: Any) -> list[tuple[Any, Any]]:
+    """By position, whatever a pandas index says. A dict of labels is keyed as the images are."""
+    images, labels = classes.column(images, "images"), classes.column(labels, "labels")
+    if len(images) != len(labels):
+        raise ValueError(f"There are {len(images)} images but {len(labels)} labels. Give one label per image.")
+    keys = list(images) if isinstance(images, Mapping) else range(len(images))
+    if isinstance(labels, Mapping):
+        if set(labels) != set(keys):
+            raise ValueError("labels is a dict whose keys are not the images'. Pass a list, in the images' order.")
+        labels = [labels[key] for key in keys]
+    return list(zip(images.values() if isinstance(images, Mapping) else images, labels, strict=True))
 
 
 def _from_items(
-    datasets: list[Any], tasks: Tasks, size: ImageSize | None, names: Sequence[str] | None, name: str, source: str
+    datasets: list[Any],
+    tasks: Tasks,
+    size: ImageSize | None,
+    class_names: ClassNames | None,
+    channels: str | None,
+    name: str,
+    source: str,
 ) -> Benchmark:
     shape = None if size is None else _checked_size(size)
-    original = items.first_image(datasets)
-    first = items.as_planes(original, shape)
-    _check_limits(sum(map(len, datasets)), first.shape, first.itemsize)
+    names = None if class_names is None else classes.names_by_label(class_names)
+    originals = [items.first_image(dataset) for dataset in datasets]
+    if channels is not None:
+        check_name("place for the channels", channels, ("first", "last"))
+    firsts = [items.as_planes(image, shape, channels) for image in originals]
+    if channels is None:
+        items.warn_if_channels_are_unclear(originals)
+    largest = max(firsts, key=lambda first: first.nbytes)
+    _check_limits(sum(map(len, datasets)), largest.shape, largest.itemsize)
+    numbering.warn_if_clipped(datasets[0])
 
-    stacks, labels = items.read_items(datasets, shape, first)
-    if len(labels) == 2:
-        folders.check_same_classes(labels[0], labels[1], "the training set", "the test set")
+    stacks, labels = items.read_items(datasets, firsts, shape, channels)
+    labels, own_names = numbering.on_one_numbering(datasets, labels)
+    titles = classes.name_classes(labels, own_names if names is None else names)
+    groups = classes.group_classes(titles[0], titles[1].values(), tasks)
 
-    classes = sorted(set(labels[0]), key=lambda label: (label if isinstance(label, int) else 0, folders.natural(label)))
-    place = {label: index for index, label in enumerate(classes)}
-    splits = [Labelled(x, np.array([place[label] for label in y])) for x, y in zip(stacks, labels, strict=True)]
-    titles = _name_classes(classes, names)
-    groups = _group_classes(titles, tasks, dict(zip(classes, titles, strict=True)))
-    return _assemble(
-        name, _grey_if_colourless(splits) if items.is_picture(original) else splits, titles, groups, source
-    )
-
-
-def _name_classes(classes: list[str | int], names: Sequence[str] | None) -> list[str]:
-    if names is not None and (bad := [c for c in classes if isinstance(c, int) and not 0 <= c < len(names)]):
-        raise ValueError(f"class_names has {len(names)} entries, and none for label {some(bad)}. Name every label.")
-    titles = [str(names[label] if names is not None and isinstance(label, int) else label) for label in classes]
-    if repeated := [title for title, count in Counter(titles).items() if count > 1]:
-        raise ValueError(f"Several classes are called {some(repeated)}. Pass class_names that differ.")
-    return titles
+    every = list(dict.fromkeys([*titles[0].values(), *titles[1].values()]))  # an unused class may be on one side
+    place = {title: index for index, title in enumerate(every)}
+    splits = [
+        Labelled(stacks.pop(0), np.array([place[title_of[label]] for label in found]))
+        for found, title_of in zip(labels, titles, strict=False)
+    ]
+    if items.is_picture(originals[0]) or (items.is_picture(originals[-1]) and len(firsts[0]) == 1):
+        splits = _grey_if_colourless(splits)  # pictures are read in colour
+    if len({split.images.shape[1:] for split in splits}) > 1:
+        raise ValueError(
+            f"Training images have the shape {splits[0].images.shape[1:]}, but test images {splits[1].images.shape[1:]}"
+            ". Give them one number of channels, and pass size=32 if their sizes differ."
+        )
+    return _assemble(name, splits, every, groups, source)
 
 
 def _checked_size(size: ImageSize) -> pixels.Size:
@@ -131,57 +157,24 @@ def _check_limits(count: int, shape: Sequence[int], bytes_per_value: int) -> Non
         )
 
 
-def _group_classes(names: list[str], tasks: Tasks, titles: dict[str | int, str]) -> list[list[str]]:
-    """The class names of each task. `titles` lets `tasks` give a class by its label."""
-    if isinstance(tasks, str) or not isinstance(tasks, Sequence):
-        check_count("tasks", tasks)
-        count = int(tasks)
-        if len(names) < 2 * count:
-            fix = f"Ask for at most {len(names) // 2} task(s), or add classes." if len(names) > 1 else "Add classes."
-            raise ValueError(
-                f"Too few classes: {count} task(s) need {2 * count}, two each, but found {len(names)}: "
-                f"{some(names)}. {fix}"
-            )
-        return [[names[index] for index in part] for part in np.array_split(np.arange(len(names)), count)]
-    groups = [
-        [titles.get(c, str(c)) for c in group] if isinstance(group, list | tuple | range) else [] for group in tasks
-    ]
-    if not groups or any(len(group) < 2 for group in groups):
-        raise ValueError(
-            f"tasks must be a number, or a list of two or more classes for each task, but it is {tasks!r}."
-        )
-    for name, uses in Counter(name for group in groups for name in group).items():
-        check_name("class", name, names)
-        if uses > 1:
-            raise ValueError(f"Class {name!r} is listed {uses} times in tasks. A class belongs to one task.")
-    return groups
-
-
 def _grey_if_colourless(splits: list[Labelled]) -> list[Labelled]:
     if all((image == image[:1]).all() for split in splits for image in split.images):
         return [Labelled(split.images[:, :1], split.labels) for split in splits]
     return splits
 
 
-def _normalisation(images: np.ndarray) -> Normalisation:
-    """Each channel's mean and std, summed in chunks, since a float64 copy would be eight times the images' size."""
-    chunks = np.array_split(images, min(len(images), 1 + images.size // 2**22))
-    count = images.size // images.shape[1]
-    mean = sum(chunk.sum((0, 2, 3), dtype=np.float64) for chunk in chunks) / count
-    std = np.sqrt(sum(((chunk - mean[:, None, None]) ** 2).sum((0, 2, 3)) for chunk in chunks) / count)
-    return mean.tolist(), np.where(std > 0, std, 1).tolist()
-
-
-def _assemble(name: str, splits: list[Labelled], names: list[str], groups: list[list[str]], source: str) -> Benchmark:
-    members = [[names.index(class_name) for class_name in group] for group in groups]
+def _assemble(name: str, splits: list[Labelled], names: list[str], groups: Groups, source: str) -> Benchmark:
+    members = {task: [names.index(class_name) for class_name in group] for task, group in groups.items()}
     if len(splits) == 2:
-        train, test = map(canonical, splits)
+        train = canonical(splits[0])
+        test = canonical(Labelled(audit.on_training_scale(train.images, splits[1].images), splits[1].labels))
     else:
         counts = np.bincount(splits[0].labels)
-        if lone := [names[label] for labels in members for label in labels if counts[label] < 2]:
+        if lone := [names[label] for labels in members.values() for label in labels if counts[label] < 2]:
             raise ValueError(f"Class {some(lone)} has one image, but needs one to train on and one to test. Add more.")
         train, test = hold_out(splits[0], TEST_SHARE)
     splits.clear()  # frees the unsorted copy
-    scale = _normalisation(train.images)
-    tasks = [cut_task(f"task {t}", (train, test), labels, names, scale) for t, labels in enumerate(members, start=1)]
+    audit.warn_of_repeats((train, test), names, groups)
+    scale = normalisation(train.images)
+    tasks = [cut_task(task, (train, test), labels, names, scale) for task, labels in members.items()]
     return Benchmark(name, tasks, source)

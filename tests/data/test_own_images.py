@@ -134,8 +134,9 @@ def test_one_channel_only_if_no_image_has_colour(tmp_path):
 
 def test_mixed_sizes_are_cropped_about_the_centre_and_scaled(tmp_path):
     upright = np.zeros((600, 300, 3), np.uint8)  # black ends, which cropping drops
-    upright[100:300], upright[300:500] = (200, 40, 40), (40, 40, 200)
-    for name in "ab":
+    for shade, name in enumerate("ab"):
+        upright[100:300], upright[300:500] = (200, 40, 40), (40, 40, 200)
+        upright[290:310] = 255 * shade  # so that the classes differ
         (tmp_path / "own" / name).mkdir(parents=True)
         save_turned(upright, tmp_path / "own" / name / "phone", ".jpg", quality=95)
         Image.fromarray(upright).convert("CMYK").save(tmp_path / "own" / name / "print.jpeg", quality=95)
@@ -193,8 +194,11 @@ def test_unreadable_files_are_skipped_and_counted(tmp_path):
     ("spoil", "message"),
     [
         (lambda root: (root / "train" / "emu").mkdir(), "Class 'emu' in .*train has no images"),
-        (lambda root: make(root / "test", names=["emu"]), "only .*test has 'emu'"),
-        (lambda root: (root / "test" / "Dog 2").rename(root / "test" / "x"), "train has 'Dog 2' and only .* has 'x'"),
+        (lambda root: make(root / "test", names=["emu"]), "only the test set has 'emu'"),
+        (
+            lambda root: (root / "test" / "Dog 2").rename(root / "test" / "x"),
+            "training set has 'Dog 2' and only .* has 'x'",
+        ),
         (lambda root: [path.write_text("?") for path in root.glob("test/Dog 2/*")], "No file of class 'Dog 2'"),
     ],
 )
