@@ -51,13 +51,14 @@ def few(train: Labelled, test: Labelled, per_class: tuple[int, int]) -> Pair:
 
     def pick(data: Labelled, count: int, step: int) -> Labelled:
         hashes, room = pixel_hashes(data.images), dict.fromkeys(data.labels.tolist(), count)
-        chosen = np.zeros(len(hashes), dtype=bool)
+        chosen = []
         for row in range(len(hashes))[::step]:
             if room[data.labels[row]] and hashes[row] not in used:
                 used.add(hashes[row])
                 room[data.labels[row]] -= 1
-                chosen[row] = True
-        return data.subset(chosen)
+                chosen.append((room[data.labels[row]], row))
+        # The classes take turns, since BatchNorm may normalise a test batch by its own statistics.
+        return data.subset(np.array([row for _, row in sorted(chosen)], dtype=np.int64))
 
     test = pick(test, per_class[1], 1)
     return pick(train, per_class[0], -1), test

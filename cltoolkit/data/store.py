@@ -22,7 +22,7 @@ KIND, VERSION = "decoded data set", 1
 
 
 class Loaded(NamedTuple):
-    pair: Pair  # in canonical order
+    pair: Pair  # in an order that the pixels decide
     origin: str
 
 

@@ -269,6 +269,7 @@ def test_a_few_images_of_each_class_by_one_rule_from_any_copy(data_folder, noise
     dataset = shrunk(MNIST, counts=(60, 30) if whole else (600, 100))
     [(pair, origin)] = store.fetch(dataset._replace(per_class=(4, 2)))
     assert ("a partial copy" in origin) != whole
+    assert all(len(set(turn)) == 10 for side in pair for turn in side.labels.reshape(-1, 10))
     assert rows(pair[0]) == sorted((label, raw) for label in range(10) for raw in hashed(train, label)[-4:])
     assert rows(pair[1]) == sorted((label, raw) for label in range(10) for raw in hashed(test, label)[:2])
 
