@@ -12,11 +12,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from cltoolkit.data import folders
+from cltoolkit.data import folders, layout
+from cltoolkit.data.classes import check_same_classes, some
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.pixels import read_image
+from cltoolkit.data.progress import progress
 
 
 class Content(NamedTuple):
@@ -43,7 +44,7 @@ def parquet(content: Content, *files: Path) -> Splits:
         count = sum(pq.read_metadata(path).num_rows for path in shards)
         images = np.empty((count, *content.shape), dtype=np.uint8)
         labels: list[int] = []
-        with tqdm(desc="Decoding images", total=count, delay=2, leave=False, disable=None) as bar:
+        with progress("Decoding images", total=count) as bar:
             for path in shards:
                 with pq.ParquetFile(path) as shard:
                     for row in (row for batch in shard.iter_batches(256) for row in batch.to_pylist()):
@@ -57,14 +58,15 @@ def parquet(content: Content, *files: Path) -> Splits:
 
 def class_folders(content: Content, *files: Path) -> Splits:
     """One folder per class, named by its label or its name. `files` are the folders in the data set's own."""
-    listings = folders.list_classes(files[0].parent)
+    listings = layout.list_classes(files[0].parent)
+    check_same_classes(listings[0], listings[-1])
     names = list(listings[0])
     if len(names) != len(content.class_names):
         raise ValueError(f"there are {len(names)} class folders, not {len(content.class_names)}")
     if set(names) == set(content.class_names):
         names = list(content.class_names)
     elif not all(name.lstrip("n").isdigit() for name in names):  # labels, or ImageNet's n01532829
-        raise ValueError(f"the class folders must be named by their labels, or {folders.some(content.class_names)}")
+        raise ValueError(f"the class folders must be named by their labels, or {some(content.class_names)}")
     return folders.read_classes(listings, names, content.shape[1:], content.shape[0])
 
 
