@@ -67,8 +67,10 @@ def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
     name, is_folder = str(options.benchmark), path(options.benchmark).is_dir()
     if name in cl.data.BENCHMARKS or not is_folder:
         hint = f"For the folder of that name, write ./{name}" if is_folder else "There is no folder of that name."
-        if options.image_size is not None:
-            raise ValueError(f"--image-size is for a folder of images, and {name!r} is not taken as one. {hint}")
+        if options.image_size is not None or options.test:
+            raise ValueError(
+                f"Each of --image-size and --test is for a folder of images, and {name!r} is not taken as one. {hint}"
+            )
         try:
             check_name("benchmark", name, cl.data.BENCHMARKS)
         except ValueError as error:
@@ -77,7 +79,7 @@ def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
             print(f"cltoolkit: taking the built-in benchmark {name}. {hint}", file=sys.stderr)
         return name
     cut = {} if options.tasks is None else {"tasks": options.tasks}
-    benchmark = cl.data.from_folder(path(name), size=options.image_size, **cut)
+    benchmark = cl.data.from_folder(path(name), size=options.image_size, test=options.test, **cut)
     print(cl.data.describe(benchmark))
     return benchmark
 
@@ -126,6 +128,7 @@ def add_commands(commands: Commands) -> None:
         command.add_argument("--tasks", type=int, help="stop after this many; for a folder, how many to cut it into")
         command.add_argument("--epochs", type=int)
         command.add_argument("--image-size", type=int, metavar="PIXELS", help="what to resize a folder's images to")
+        command.add_argument("--test", type=path, metavar="FOLDER", help="a folder's test images, if kept apart")
         command.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
 
     run.add_argument("--seed", type=int, default=0)
