@@ -11,10 +11,11 @@ dependencies:
   - numpy>=1.26,<3
   - matplotlib-base>=3.8,<4
   - seaborn-base>=0.13,<1
+  - pandas>=2
   - ipywidgets>=7.7,<9
   - jupyterlab>=4.2,<5
   - tqdm>=4.66,<5
-  - pillow>=10
+  - pillow>=10.1
   - platformdirs>=4,<5
   - pooch>=1.8,<2
   - pyarrow>=15

@@ -1,6 +1,9 @@
 """Explorers that show the bundled benchmark, and can switch to recorded CIFAR-100 runs."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,15 +13,22 @@ from cltoolkit import plots
 from cltoolkit.course.controls import choice
 from cltoolkit.course.explorer import Explorer
 from cltoolkit.course.lesson import BENCHMARKS
+from cltoolkit.course.training import TRAIN_ON_BUNDLED
 from cltoolkit.results import Result
 
 BUNDLED, CIFAR = BENCHMARKS["quick"], BENCHMARKS["laptop"]
+DATA_NAMES = {BUNDLED: "Fashion-MNIST", CIFAR: "CIFAR-100"}
+_STAR: dict[str, Any] = {"marker": "*", "linestyle": "", "color": plots.INK, "markersize": 11}
+TRAINED_KEY = {**_STAR, "label": "trained by you"}  # for a legend: `axes.plot([], [], **TRAINED_KEY)`
+_TOUCHING = 16  # pixels
 
 
 class TwoBenchmarks(Explorer):
     """Adds the menu `benchmark`, whose value `frame` and `draw` are given. The button trains on the bundled data."""
 
     frame_controls: tuple[str, ...] = ("benchmark",)
+    train_label = TRAIN_ON_BUNDLED
+    train_view = MappingProxyType({"benchmark": BUNDLED})
 
     def __init__(
         self,
@@ -28,7 +38,7 @@ class TwoBenchmarks(Explorer):
         **controls: Any,
     ) -> None:
         self.runs = {BUNDLED: list(bundled), CIFAR: list(cifar)}
-        menu = choice("data", {"Fashion-MNIST": BUNDLED, "CIFAR-100 (recorded)": CIFAR})
+        menu = choice("data", {DATA_NAMES[BUNDLED]: BUNDLED, f"{DATA_NAMES[CIFAR]} (recorded)": CIFAR})
         super().__init__(presets, **controls, benchmark=menu)
 
     @property
@@ -39,23 +49,37 @@ class TwoBenchmarks(Explorer):
     def trained_on(self, benchmark: str) -> list[Result]:
         return self.trained if benchmark == BUNDLED else []
 
-    def _train(self) -> None:
-        self.set(benchmark=BUNDLED)
-        super()._train()
-
 
 def having(runs: Iterable[Result], **settings: Any) -> list[Result]:
     """The runs with these settings."""
     return [run for run in runs if all(run.settings.get(name) == value for name, value in settings.items())]
 
 
-def mark_trained(axes: Axes, points: Iterable[tuple[float, float]]) -> None:
-    """Stars for the student's own runs. One beyond the limits stands at the edge, with its true place beside it."""
-    for point in points:
-        x, y = np.clip(point[0], *axes.get_xlim()), np.clip(point[1], *axes.get_ylim())
-        axes.plot(x, y, "*", color=plots.INK, markersize=11, clip_on=False)
-        if (x, y) != tuple(point):
-            axes.annotate(f"({point[0]:.3g}, {point[1]:.3g})", (x, y), (7, 4), textcoords="offset points", fontsize=8)
+def unused_seed(runs: Iterable[Result], **settings: Any) -> int:
+    """The lowest seed that no run with these settings has had. So a second press of the button shows the noise."""
+    used = {run.seed for run in having(runs, **settings)}
+    return min(set(range(len(used) + 1)) - used)
+
+
+def mark_trained(axes: Axes, points: Iterable[Iterable[float]]) -> None:
+    """Stars for the student's own runs, numbered as in the table. Stars that touch share a label.
+
+    One beyond the limits stands at the edge, and its label says so.
+    """
+    true = np.array([tuple(point) for point in points]).reshape(-1, 2)
+    if not len(true):
+        return
+    shown = true.clip(*np.sort([axes.get_xlim(), axes.get_ylim()]).T)
+    axes.plot(*shown.T, **_STAR, clip_on=False)
+    on_screen = axes.transData.transform(shown)
+    labels: dict[int, list[str]] = defaultdict(list)
+    for index, beyond in enumerate((shown != true).any(axis=1)):
+        touching = (other for other in labels if math.dist(on_screen[other], on_screen[index]) < _TOUCHING)
+        labels[next(touching, index)].append(f"{index + 1} (off the scale)" if beyond else f"{index + 1}")
+    for index, words in labels.items():
+        side = -1 if on_screen[index, 0] > axes.bbox.x0 + 0.7 * axes.bbox.width else 1
+        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center", "weight": "bold", "fontsize": 9}
+        axes.annotate(", ".join(words), shown[index], (8 * side, 0), textcoords="offset points", **style)
 
 
 def span(values: Iterable[float], below: float = 0.1, above: float = 0.1) -> tuple[float, float]:

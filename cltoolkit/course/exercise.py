@@ -1,11 +1,14 @@
 """The base of every exercise check. A check tries the student's function, and never stops the notebook."""
 
 import html
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +27,9 @@ class Verdict:
     state: Literal["right", "wrong", "unsolved"]
     message: str
 
+    def __bool__(self) -> bool:
+        return self.state == "right"
+
     def __repr__(self) -> str:
         return f"{_LOOKS[self.state][0]} {self.message}"
 
@@ -41,7 +47,7 @@ def exercise(check: Callable[..., str | None]) -> Callable[..., Verdict]:
         if not callable(answer):
             return Verdict("wrong", "Pass the function itself, without brackets, so that the check can call it.")
         try:
-            with own_random_stream(torch.device("cpu"), 0):
+            with own_random_stream(torch.device("cpu"), 0), _other_streams_seeded():
                 return Verdict("right", check(answer, *more, **options) or "")
         except NotImplementedError:
             return Verdict("unsolved", "Fill in the function and run this cell again. The rest runs without it.")
@@ -51,6 +57,19 @@ def exercise(check: Callable[..., str | None]) -> Callable[..., Verdict]:
             return Verdict("wrong", f"Trying your function raised {type(error).__name__}: {error}")
 
     return checked
+
+
+@contextmanager
+def _other_streams_seeded() -> Iterator[None]:
+    """An answer may draw from `random` or from NumPy as well as from torch."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        random.seed(0)
+        np.random.seed(0)
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def expect(

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from cltoolkit.plots.canvas import Picture
+from cltoolkit.plots.lettering import QuickRenderer
 from cltoolkit.plots.scheme import INK, MUTED
 
 _FOOTER = 0.44  # inches, for the caption and the small print
@@ -25,8 +26,7 @@ class Stage:
         self.source = figure.text(0.995, 0.13 * footer, "", ha="right", color=MUTED, fontsize=8)
 
         self.titles = {axes.title: axes.get_title() for axes in figure.axes}
-        figure.render()  # lays the figure out, with room for the titles
-        figure.set_layout_engine("none")
+        figure.settle()  # with room for the titles
         for axes in figure.axes:
             axes.set_autoscale_on(False)
             axes.title.set_alpha(0)
@@ -35,6 +35,7 @@ class Stage:
         for title in self.titles:
             title.set_alpha(1)
         self.fixed = set(self._artists())
+        self.renderer = QuickRenderer(*figure.canvas.get_width_height(), figure.dpi)
 
     def show(self, draw: Callable[[Any], str | None], source: Callable[[], str]) -> np.ndarray:
         """The pixels of the background and of whatever `draw` adds, which is then taken away again."""
@@ -43,10 +44,10 @@ class Stage:
         try:
             self.caption.set_text(draw(self.axes) or "")
             self.source.set_text(source())
-            figure.canvas.restore_region(self.background)
+            self.renderer.restore_region(self.background)
             for artist in [*sorted(self._added(), key=Artist.get_zorder), *self.titles, self.caption, self.source]:
-                figure.draw_artist(artist)
-            return np.array(figure.canvas.buffer_rgba())
+                artist.draw(self.renderer)
+            return np.array(self.renderer.buffer_rgba())
         finally:
             for artist in self._added():
                 artist.remove()

@@ -1,6 +1,5 @@
 """Private matplotlib figures. pyplot never learns of them, so they cannot leak or show twice."""
 
-import io
 import math
 import threading
 from collections.abc import Iterator
@@ -13,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogFormatter, MaxNLocator, NullFormatter
-from PIL import Image
 
+from cltoolkit.plots.encoding import png
 from cltoolkit.plots.scheme import MUTED, THEME
 
 DPI = 120
@@ -53,6 +52,14 @@ class Picture(Figure):
             self._use_plain_log_labels()
             self.canvas.draw()
             return np.array(self.canvas.buffer_rgba())
+
+    def settle(self) -> None:
+        """Lay the figure out for good, without drawing it."""
+        with drawing():
+            self._use_plain_log_labels()
+            if engine := self.get_layout_engine():
+                engine.execute(self)
+            self.set_layout_engine("none")
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with drawing():
@@ -99,13 +106,6 @@ def task_axis(axes: Axes, label: str = "after task") -> None:
     """Tasks are whole numbers, and plots count them from 1."""
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.set_xlabel(label)
-
-
-def png(pixels: np.ndarray, effort: int = 6) -> bytes:
-    """Encode pixels. An `effort` of 1 is the quickest, and 9 the smallest."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).convert("RGB").save(buffer, "PNG", compress_level=effort)
-    return buffer.getvalue()
 
 
 def screen_width(pixels: np.ndarray) -> int:

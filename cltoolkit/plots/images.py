@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from torch import Tensor
 
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing
@@ -32,6 +34,15 @@ def mosaic(images: Tensor, columns: int, rows: int, signed: bool = False, limit:
     for index, image in enumerate(images[: columns * rows]):
         sheet[index // columns, :height, index % columns, :width] = tile(image, signed, limit)
     return sheet.reshape(rows * (height + 1), columns * (width + 1), 3)[:-1, :-1]
+
+
+def draw_image(axes: Axes, rgb: np.ndarray, extent: tuple[float, float, float, float]) -> None:
+    """`axes.imshow` for an explorer. A mesh of cells is drawn several times as fast as an image is enlarged."""
+    left, right, bottom, top = extent
+    across, down = np.linspace(left, right, rgb.shape[1] + 1), np.linspace(top, bottom, len(rgb) + 1)
+    corners = np.stack(np.meshgrid(across, down), axis=-1)
+    mesh = QuadMesh(corners, antialiased=False, facecolors=rgb.reshape(-1, 3), edgecolors="none")
+    axes.add_collection(mesh, autolim=False)
 
 
 @drawing()

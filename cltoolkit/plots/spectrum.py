@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Polygon
 
 from cltoolkit.plots.scheme import FREE, INK, PROTECTED
 
@@ -18,7 +18,8 @@ def frame_spectrum(axes: Axes, title: str, directions: int) -> None:
 
 
 def draw_cut(axes: Axes, shares: np.ndarray, protected: int) -> None:
-    steps, edges = np.append(shares, shares[-1]).clip(_FLOOR), np.arange(len(shares) + 1)
-    for side, (colour, alpha) in zip((edges <= protected, edges >= protected), _SIDES.values(), strict=True):
-        axes.fill_between(edges[side], _FLOOR, steps[side], step="post", color=colour, alpha=alpha, linewidth=0)
+    for (start, end), (colour, alpha) in zip(((0, protected), (protected, len(shares))), _SIDES.values(), strict=True):
+        across = np.arange(start, end + 1).repeat(2)
+        heights = np.concatenate([[0], shares[start:end].repeat(2), [0]]).clip(_FLOOR)
+        axes.add_artist(Polygon(np.stack([across, heights], axis=1), color=colour, alpha=alpha, linewidth=0))
     axes.axvline(protected, ymax=0.68, color=INK, linewidth=1, linestyle="--")

@@ -1,10 +1,14 @@
 """What test_notebooks.py runs inside a notebook's kernel."""
 
+import os
 import runpy
+from contextlib import chdir
+from tempfile import TemporaryDirectory
 
 import ipywidgets as widgets
 
 from cltoolkit.course import Explorer, Verdict
+from cltoolkit.course.explorer import SAVE
 
 checks_used = set()
 
@@ -61,12 +65,18 @@ def work(explorer):
 
     explorer.buttons["Reset"].click()
     assert explorer.values == start and (explorer.pixels() == first).all(), f"{name}: Reset gives another picture"
-    for label, button in explorer.buttons.items():
+    for label, button in list(explorer.buttons.items()):
         explorer.set(**start)
         before = shown()
+        if label == SAVE:
+            with TemporaryDirectory() as folder, chdir(folder):
+                button.click()
+                assert shown() == before and len(os.listdir()) == 1, f"{name} cannot be saved"
+            continue
         button.click()
         expected = start | dict(explorer.presets.get(label, {}))
         assert explorer.values == expected, f"{name}: {label!r} sets other values"
         changes = label not in explorer.presets or expected != start
         assert (shown() != before) == changes, f"{name}: {label!r} does not change the picture"
+    assert len(explorer.table()) >= len(explorer.trained), f"{name}'s table lacks a run"
     assert count_widgets() == widget_count, f"{name} makes widgets as it is used; pass `progress` on to the run"

@@ -28,7 +28,10 @@ CHROMIUM_FLAGS = [
 ]
 NOTEBOOK = "jupyterapp.shell.currentWidget.content"
 CELLS = f"{NOTEBOOK}.widgets.filter(cell => cell.model.type == 'code')"
-CONTROLS = ".widget-slider, .widget-dropdown"
+CONTROLS = ".widget-slider, .widget-dropdown, .widget-toggle-buttons"
+BUTTONS = "button.widget-button:visible"  # not those of a control
+LAPTOP = (1366, 657)  # what a browser's own bars leave of a 1366 × 768 screen
+KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 # The kernel reports "idle" for each message once its callbacks have returned.
 _TRACK_MESSAGES = """() => {
     window.unanswered = new Set();
@@ -50,6 +53,37 @@ class Lab:
     def __init__(self, page):
         self.page = page
         self.explorers = page.locator(".cltoolkit-explorer")
+
+    def wait_until_ready(self):
+        self.page.wait_for_function(f"{KERNEL}?.connectionStatus == 'connected'", polling=250)
+        self.page.evaluate(f"async () => {{ await {KERNEL}.info; await jupyterapp.restored }}")
+        self.page.evaluate(_TRACK_MESSAGES)
+
+    def save(self):
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+
+    def restart_kernel(self):
+        self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+
+    def reload(self):
+        self.page.reload()
+        self.wait_until_ready()
+
+    def close_and_reopen(self):
+        """Save, shut the kernel down, close the notebook, and open it again."""
+        self.page.evaluate(
+            """async () => {
+                const panel = jupyterapp.shell.currentWidget, path = panel.context.path;
+                await panel.context.save();
+                await panel.sessionContext.shutdown();
+                panel.dispose();
+                await jupyterapp.commands.execute('docmanager:open', {path});
+            }"""
+        )
+        self.wait_until_ready()
+
+    def visible_height(self):
+        return self.page.locator(".jp-Notebook .jp-WindowedPanel-outer").evaluate("view => view.clientHeight")
 
     def command(self, name):
         self.page.evaluate("name => { jupyterapp.commands.execute(name) }", name)
@@ -93,27 +127,33 @@ class Lab:
     def control(self, explorer, label):
         return explorer.locator(CONTROLS, has=self.page.get_by_text(label, exact=True))
 
-    def drag(self, explorer, label, fraction):
+    def drag(self, explorer, label, fraction, steps=2):
         """Drag the slider with this label to a fraction of its length, with the mouse."""
         slider = self.control(explorer, label)
         slider.locator(".noUi-handle, .ui-slider-handle").hover()  # in ipywidgets 8, and in 7
         track = slider.locator(".noUi-base, .ui-slider").bounding_box()
         with self.answered():
             self.page.mouse.down()
-            self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=2)
+            self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=steps)
             self.page.mouse.up()
 
     def move_to_end(self, explorer, label, end):
-        """Put a slider or a menu at its first value (0) or its last (1)."""
-        menu = self.control(explorer, label).locator("select")
-        if not menu.count():
+        """Put a control at its first value (0) or its last (1)."""
+        menu, buttons = (self.control(explorer, label).locator(part) for part in ("select", "button"))
+        if not menu.count() and not buttons.count():
             return self.drag(explorer, label, end)
         with self.answered():
-            menu.select_option(index=end * (menu.locator("option").count() - 1))
+            if menu.count():
+                menu.select_option(index=end * (menu.locator("option").count() - 1))
+            else:
+                buttons.nth(-end).click()
+
+    def button(self, explorer, label):
+        return explorer.locator(BUTTONS).and_(self.page.get_by_role("button", name=label, exact=True))
 
     def press(self, explorer, label):
         with self.answered():
-            explorer.get_by_role("button", name=label, exact=True).click()
+            self.button(explorer, label).click()
 
     def start_cell(self, source):
         """Add a cell at the end, and run it. Returns once it has printed something."""
@@ -156,7 +196,7 @@ class Lab:
 
 
 @contextmanager
-def open_notebook(path, dark=False, shortened=False, size=(1280, 900), sharpness=1):
+def open_notebook(path, dark=False, shortened=False, size=LAPTOP, sharpness=1):
     """Open a copy of a notebook, in a server and a browser that end with the block."""
     path = Path(path)
     with (
@@ -168,11 +208,9 @@ def open_notebook(path, dark=False, shortened=False, size=(1280, 900), sharpness
         page = browser.new_page(viewport={"width": size[0], "height": size[1]}, device_scale_factor=sharpness)
         page.set_default_timeout(1000 * PATIENCE)
         page.goto(url)
-        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-        page.wait_for_function(f"{kernel}?.connectionStatus == 'connected'", polling=250)
-        page.evaluate(f"async () => {{ await {kernel}.info; await jupyterapp.restored }}")
-        page.evaluate(_TRACK_MESSAGES)
-        yield Lab(page)
+        lab = Lab(page)
+        lab.wait_until_ready()
+        yield lab
         browser.close()
 
 

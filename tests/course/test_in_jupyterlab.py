@@ -3,11 +3,35 @@
 import os
 from pathlib import Path
 
+import nbformat
 import pytest
-from lab_browser import CONTROLS, find_chromium, open_notebook
+from lab_browser import BUTTONS, CONTROLS, find_chromium, open_notebook
+from playwright.sync_api import expect
 
 ROOT = Path(__file__).resolve().parents[2]
-TRAIN = "Train with these settings"
+TRAIN, SAVE, WAKE = "Train with these settings", "Save picture", "To bring it to life"
+SLOW_EXPLORER = """
+import time
+from cltoolkit.course import Explorer, slider
+
+class Slow(Explorer):
+    drawn = []
+
+    def frame(self, figure):
+        return figure.subplots()
+
+    def draw(self, axes, place):
+        time.sleep(0.2)
+        self.drawn.append(place)
+        return f"At {place}, with {len(self.trained)} runs"
+
+    def train(self, progress, place):
+        time.sleep(60 if place == 0 else 1)
+        return "done"
+
+slow = Slow(place=slider("place", range(101)))
+slow
+"""
 PLOTTING = """
 import time
 import matplotlib.pyplot as plt
@@ -40,16 +64,24 @@ def labels(explorer, kind=CONTROLS):
 
 
 def settings(explorer):
-    return explorer.locator(".widget-readout, select").evaluate_all("all => all.map(one => one.value ?? one.innerText)")
+    shown = explorer.locator(".widget-readout, select, .widget-toggle-button.mod-active")
+    return shown.evaluate_all("all => all.map(one => one.value || one.innerText)")
 
 
-def check_layout(explorer):
-    images = explorer.evaluate("one => one.closest('.jp-OutputArea').querySelectorAll('img').length")
-    assert images == 1, "the still must not show beside the widget"
+def check_layout(lab, explorer):
+    cell = explorer.locator("xpath=ancestor::*[contains(@class, 'jp-Cell-outputArea')]")
+    pictures = cell.locator("img:visible").evaluate_all("all => all.filter(one => one.closest('.cltoolkit-asleep'))")
+    assert not pictures, "the still must not show beside the widget"
     clipped = explorer.locator(".widget-label, .widget-readout, button").evaluate_all(
         "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
     )
     assert not clipped
+    assert explorer.evaluate("one => one.scrollWidth <= one.clientWidth + 1"), "it is too wide"
+    assert explorer.bounding_box()["height"] <= lab.visible_height(), "controls and caption are not in view together"
+    scale = explorer.locator("img").evaluate(
+        "one => Math.min(one.clientWidth / one.naturalWidth, one.clientHeight / one.naturalHeight)"
+    )
+    assert scale >= 0.7, "the small print, of 8 points at 120 an inch, is under 9 pixels high"
 
 
 def work_controls(lab, explorer):
@@ -60,19 +92,23 @@ def work_controls(lab, explorer):
             lab.move_to_end(explorer, label, end)
             pictures.add(lab.picture(explorer))
             ends.append(settings(explorer))
-            check_layout(explorer)
-            if label != "figure":  # the papers' figures differ in height
-                assert explorer.bounding_box()["height"] == pytest.approx(height, abs=1), f"{label} makes the page jump"
+            check_layout(lab, explorer)
+            assert explorer.bounding_box()["height"] == pytest.approx(height, abs=1), f"{label} makes the page jump"
         assert ends[0] != ends[1] and len(pictures) > 1, f"{label} does not change the picture"
         lab.press(explorer, "Reset")
         assert settings(explorer) == values and lab.picture(explorer) == start, f"Reset does not undo {label}"
 
 
 def press_buttons(lab, explorer):
-    for label in explorer.get_by_role("button").filter(has_not_text="Reset").all_inner_texts():
+    for label in explorer.locator(BUTTONS).filter(has_not_text="Reset").all_inner_texts():
         before, values = lab.picture(explorer), settings(explorer)
         lab.press(explorer, label)
-        if label != TRAIN and settings(explorer) == values:  # its values are the first ones, so leave those
+        if label == SAVE:
+            assert Path(explorer.locator(".cltoolkit-message").inner_text().removeprefix("Saved as ")).is_file()
+            continue
+        if label.startswith(TRAIN):
+            assert {"seed", "ACC", "BWT"} <= set(explorer.locator("table th").all_inner_texts())
+        elif settings(explorer) == values:  # its values are the first ones, so leave those
             lab.move_to_end(explorer, labels(explorer)[0], 1)
             before = lab.picture(explorer)
             lab.press(explorer, label)
@@ -103,6 +139,28 @@ def work_notebook(lab):
     assert not lab.errors()
 
 
+def check_asleep(lab, explorers, tables):
+    """Each explorer has left one picture, a line on how to wake it, and its runs. No error is to be seen."""
+    notebook = lab.page.locator(".jp-Notebook")
+    expect(notebook.locator(".cltoolkit-asleep:visible", has_text=WAKE)).to_have_count(explorers, timeout=60_000)
+    assert notebook.locator(".cltoolkit-asleep img:visible").count() == explorers
+    assert notebook.locator(".cltoolkit-asleep table:visible").count() == tables
+    assert not notebook.locator(".cltoolkit-explorer:visible").count()
+    expect(notebook.get_by_text("Loading widget")).to_have_count(0, timeout=60_000)  # it gives up after two seconds
+    assert "Error displaying widget" not in notebook.inner_text()
+
+
+def restart_and_reopen(lab):
+    counts = lab.explorers.count(), lab.explorers.locator("table").count()
+    lab.save()
+    lab.restart_kernel()
+    check_asleep(lab, *counts)
+    lab.reload()
+    check_asleep(lab, *counts)
+    lab.close_and_reopen()
+    check_asleep(lab, *counts)
+
+
 def test_one_notebook_shortened():
     with open_notebook(ROOT / "notebooks" / "03_gpm_and_dualgpm.ipynb", shortened=True) as lab:
         lab.run_all()
@@ -113,6 +171,50 @@ def test_one_notebook_shortened():
         lab.press(explorer, "Reset")
         assert explorer.get_by_role("button", name=TRAIN).count() == 1
         work_notebook(lab)
+        restart_and_reopen(lab)
+
+
+def test_an_impatient_student(tmp_path):
+    path, cells = tmp_path / "slow.ipynb", [nbformat.v4.new_code_cell(SLOW_EXPLORER)]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    with open_notebook(path) as lab:
+        lab.run_all()
+        explorer = lab.explorers.first
+        lab.button(explorer, TRAIN).click()
+        expect(lab.button(explorer, TRAIN)).to_be_disabled()
+        with lab.answered():
+            lab.command("notebook:interrupt-kernel")
+        assert "Stopped" in explorer.inner_text() and not explorer.locator("table").count()
+
+        lab.drag(explorer, "place", 1, steps=100)
+        at_the_end = lab.picture(explorer)
+        lab.start_cell("print(*slow.drawn[slow.drawn.index(next(filter(None, slow.drawn))) :])")
+        drawn = [int(word) for word in lab.page.locator(".jp-OutputArea-output").last.inner_text().split()]
+        assert drawn == sorted(drawn) and drawn[-1] == 100
+        assert 2 < len(drawn) < 70, "the picture must follow the drag, and skip what it cannot keep up with"
+        lab.move_to_end(explorer, "place", 0)
+        assert lab.picture(explorer) != at_the_end
+        lab.move_to_end(explorer, "place", 1)
+        assert lab.picture(explorer) == at_the_end
+
+        for runs in (1, 2):
+            with lab.answered():
+                lab.button(explorer, TRAIN).evaluate("button => { button.click(); button.click(); button.click() }")
+            assert explorer.locator("tbody tr").count() == runs
+
+        lab.save()
+        lab.reload()  # the kernel lives on, and so does the explorer
+        expect(explorer.locator("img")).to_be_visible(timeout=60_000)
+        assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
+
+        # A notebook with an output from elsewhere is not trusted when it is opened again.
+        lab.start_cell("import IPython; IPython.display.HTML('<b>other</b>')")
+        lab.page.evaluate("jupyterapp.shell.currentWidget.content.widgets.forEach(cell => cell.model.trusted = false)")
+        lab.close_and_reopen()
+        expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible(timeout=60_000)
+        assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
+        assert "Error displaying widget" not in lab.page.locator(".jp-Notebook").inner_text()
 
 
 @pytest.mark.browser
@@ -130,3 +232,4 @@ def test_every_notebook_in_full(path):
         for explorer in lab.explorers.all():  # so that the second set shows other values too
             lab.move_to_end(explorer, labels(explorer)[-1], 1)
         take_screenshots("dark")
+        restart_and_reopen(lab)

@@ -8,7 +8,9 @@ from matplotlib.patches import Rectangle
 
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Lesson, choice, exercise, expect, slider
+from cltoolkit.course.comparison import TRAINED_KEY, having, mark_trained, unused_seed
 from cltoolkit.course.explorer import Progress
+from cltoolkit.course.training import TRAIN_ON_BUNDLED
 from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result, average_accuracy, backward_transfer
 
@@ -64,11 +66,15 @@ class LearningRateExplorer(Explorer):
     """Fine-tuning's accuracy against its learning rate. The button adds a run."""
 
     size = (9.0, 3.4)
+    train_label = TRAIN_ON_BUNDLED
 
     def __init__(self, lesson: Lesson, *results: Result) -> None:
         self.lesson, self.results = lesson.quick, results
-        self.source = plots.source_label(results)
         super().__init__(lr=slider("learning rate", LEARNING_RATES, start=0.01))
+
+    @property
+    def source(self) -> str:  # type: ignore[override]
+        return plots.source_label([*self.results, *self.trained])
 
     def frame(self, figure: plots.Picture) -> Any:
         axes = figure.subplots()
@@ -77,23 +83,26 @@ class LearningRateExplorer(Explorer):
         axes.plot([], [], "o", color=plots.FREE, label="each task when just learned (mean)")
         axes.plot([], [], "s", color=plots.PROTECTED, label="each task at the end (ACC)")
         axes.plot([], [], color=plots.WARNING, label="forgotten")
-        axes.legend(loc="upper center", ncols=3)
+        axes.plot([], [], **TRAINED_KEY)
+        axes.legend(loc="upper center", ncols=4, columnspacing=1.2)
         return axes
 
     def draw(self, axes: Any, lr: float) -> str:
-        runs = {result.settings["lr"]: result for result in [*self.results, *self.trained]}
-        rates = list(runs)
-        fresh, final = [run.accuracy.diagonal().mean() for run in runs.values()], [run.acc for run in runs.values()]
+        runs = [*self.results, *self.trained]
+        rates = [run.settings["lr"] for run in runs]
+        fresh, final = [run.accuracy.diagonal().mean() for run in runs], [run.acc for run in runs]
         axes.axvspan(lr / 1.15, lr * 1.15, ymax=0.87, color=plots.FAINT, alpha=0.6, linewidth=0)
         axes.vlines(rates, final, fresh, color=plots.WARNING)
         axes.plot(rates, fresh, "o", color=plots.FREE, markersize=9)
         axes.plot(rates, final, "s", color=plots.PROTECTED, markersize=6)
-        if lr not in runs:
+        mark_trained(axes, ((run.settings["lr"], run.acc) for run in self.trained))
+        if not (here := having(runs, lr=lr)):
             return f"No run at {lr:g} yet. Guess where its two points will fall, then train."
-        return f"At {lr:g}: ACC {runs[lr].acc:.1f} %, BWT {runs[lr].bwt:+.1f}"
+        return f"At {lr:g}, with seed {here[-1].seed}: ACC {here[-1].acc:.1f} %, BWT {here[-1].bwt:+.1f}"
 
     def train(self, progress: Progress, lr: float) -> Result:
-        return self.lesson.run("finetune", lr=lr, progress=progress)
+        seed = unused_seed([*self.results, *self.trained], lr=lr)
+        return self.lesson.run("finetune", lr=lr, seed=seed, progress=progress)
 
 
 def _example_matrix(tasks: int) -> np.ndarray:

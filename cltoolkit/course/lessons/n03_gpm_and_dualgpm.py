@@ -1,6 +1,6 @@
 """Notebook 03: the threshold ε, and DualGPM's switch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,13 @@ from cltoolkit.course import (
     random_basis,
     slider,
 )
+from cltoolkit.course.comparison import mark_trained, unused_seed
 from cltoolkit.course.explorer import Progress
+from cltoolkit.course.training import TRAIN_ON_BUNDLED
 from cltoolkit.diagnostics import batch_gradients
 from cltoolkit.memories import InputSummary
+from cltoolkit.plots.bars import draw_boxes
+from cltoolkit.plots.images import draw_image
 from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
@@ -43,11 +47,12 @@ class EpsilonExplorer(Explorer):
     `runs` are whole runs at a constant ε. The button adds more.
     """
 
-    size = (9.0, 4.7)
+    size = (9.0, 4.6)
+    train_label = TRAIN_ON_BUNDLED
+    train_controls = ("epsilon",)
 
     def __init__(self, lesson: Lesson, trainer: Trainer, inputs: Tensor, *runs: Result) -> None:
-        self.lesson, self.runs = lesson.quick, runs
-        self.source = plots.source_label([trainer.result, *runs])
+        self.lesson, self.runs, self.paused = lesson.quick, runs, trainer.result
         self.energies, self.directions = InputSummary(inputs.shape[1]).add(inputs).spectrum()
         weight = next(iter(trainer.network.layers.values())).weight
         self.shape = weight.shape[1:] if weight.ndim == 4 else trainer.benchmark.input_shape
@@ -63,21 +68,28 @@ class EpsilonExplorer(Explorer):
             task=choice("gradient of", names, start=later[len(later) // 2]),
         )
 
+    @property
+    def source(self) -> str:  # type: ignore[override]
+        return plots.source_label([self.paused, *self.runs, *self.trained])
+
     def frame(self, figure: plots.Picture) -> Any:
         layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
         axes = figure.subplot_mosaic(layout, width_ratios=(0.95, 1.2, 0.9))
         frame_spectrum(axes["spectrum"], "Task 1's energy, and the cut", len(self.energies))
 
         ticks = (0.5, 0.9, 0.99, 0.999)
-        axes["runs"].set(title="Whole runs", xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
+        axes["runs"].set(xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
+        axes["runs"].set_title(f"Whole runs on {self.lesson.benchmark}")
         scores = [score for run in self.runs for score in (run.acc, run.accuracy.diagonal().mean())] or [20, 90]
         axes["runs"].set_ylim(min(scores) - 15, max(scores) + 6)  # with room for the legend
         axes["runs"].set_xticks(_nines(ticks), map(str, ticks))
+        _draw_runs(axes["runs"], self.runs)
         axes["runs"].plot([], [], "o", color=plots.FREE, label="when just learned")
         axes["runs"].plot([], [], "s", color=plots.PROTECTED, label="at the end (ACC)")
         axes["runs"].legend(loc="lower right", borderaxespad=0, labelspacing=0.2, handletextpad=0)
 
         shown = min(SHEET**2, len(self.energies))
+        axes["directions"].imshow(self.sheet, extent=(0, SHEET, 0, SHEET))
         axes["directions"].set(title="Protected directions", xlim=(0, SHEET), ylim=(0, SHEET), xticks=[])
         axes["directions"].set_xlabel(f"the strongest {shown}, in reading order")
         axes["gradient"].set(title="A new task's gradient", xlim=(0, 3), ylim=(0, ROWS))
@@ -93,36 +105,41 @@ class EpsilonExplorer(Explorer):
         shares = (self.energies / self.energies.sum()).numpy()
         draw_cut(axes["spectrum"], shares, count)
 
-        places = np.arange(SHEET**2).reshape(SHEET, SHEET)
-        free = np.kron(places >= count, np.ones(np.add(self.shape[-2:], 1), dtype=bool))[:-1, :-1, None]
-        axes["directions"].imshow(np.where(free, 0.74 + 0.22 * self.sheet, self.sheet), extent=(0, SHEET, 0, SHEET))
+        full_rows, rest = divmod(min(count, SHEET**2), SHEET)
+        top = SHEET - full_rows
+        veil = [(rest, SHEET, top - 1, top), (0, SHEET, -1, top - 1)]  # over the free directions
+        draw_boxes(axes["directions"], veil, facecolor="0.95", alpha=0.78, linewidth=0)
         axes["directions"].set_title(f"Protected: {count} of {dim} directions")
 
         raw, M = self.gradients[task], self.directions[:, :count]
         removed = raw @ M @ M.T
         left = float((raw - removed).norm() / raw.norm())
         parts = torch.stack([raw, removed, raw - removed], dim=1)[:ROWS] / raw[:ROWS].abs().amax(1)[:, None, None]
-        axes["gradient"].imshow(plots.mosaic(parts.reshape(-1, *self.shape), 3, ROWS, True, 1), extent=(0, 3, 0, ROWS))
+        sheet = plots.mosaic(parts.reshape(-1, *self.shape), 3, ROWS, signed=True, limit=1)
+        draw_image(axes["gradient"], sheet, extent=(0, 3, 0, ROWS))
         axes["gradient"].set_title(f"Gradient left: {100 * left:.0f} %")
 
-        self._draw_runs(axes["runs"], epsilon)
+        axes["runs"].axvline(_nines(epsilon), ymin=0.3, color=plots.INK, linewidth=1, linestyle="--")
+        if self.trained:
+            mark_trained(axes["runs"], _draw_runs(axes["runs"], self.trained))
         return (
             f"At ε = {epsilon:g}, {100 * shares[:count].sum():.1f} % of task 1's energy is protected, "
             f"and task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
         )
 
     def train(self, progress: Progress, epsilon: float, task: int) -> Result:
-        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, progress=progress)
+        seed = unused_seed([*self.runs, *self.trained], epsilon=epsilon)
+        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, seed=seed, progress=progress)
 
-    def _draw_runs(self, axes: Any, epsilon: float) -> None:
-        runs = [*self.runs, *self.trained]
-        places = _nines([run.settings["epsilon"] for run in runs])
-        fresh, final = [run.accuracy.diagonal().mean() for run in runs], [run.acc for run in runs]
-        axes.axvline(_nines(epsilon), ymin=0.3, color=plots.INK, linewidth=1, linestyle="--")
-        axes.vlines(places, final, fresh, color=plots.WARNING)
-        axes.plot(places, fresh, "o", color=plots.FREE, markersize=8)
-        axes.plot(places, final, "s", color=plots.PROTECTED)
-        axes.set_title(f"Whole runs on {self.lesson.benchmark}")
+
+def _draw_runs(axes: Any, runs: Sequence[Result]) -> np.ndarray:
+    """Returns the place of each run's ACC."""
+    places = _nines([run.settings["epsilon"] for run in runs])
+    fresh, final = [run.accuracy.diagonal().mean() for run in runs], [run.acc for run in runs]
+    axes.vlines(places, final, fresh, color=plots.WARNING)
+    axes.plot(places, fresh, "o", color=plots.FREE, markersize=8)
+    axes.plot(places, final, "s", color=plots.PROTECTED)
+    return np.stack([places, final], axis=1)
 
 
 @torch.enable_grad()

@@ -1,19 +1,29 @@
 """Notebook 04: the gradient retention ratio, and what it predicts."""
 
+import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
 from torch import Tensor
 
 from cltoolkit import plots, subspace
 from cltoolkit.course import Lesson, exercise, expect, random_basis, slider
-from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.comparison import (
+    BUNDLED,
+    CIFAR,
+    TRAINED_KEY,
+    TwoBenchmarks,
+    having,
+    mark_trained,
+    span,
+    unused_seed,
+)
 from cltoolkit.course.explorer import Progress
 from cltoolkit.experiments import study
 from cltoolkit.plots.accuracy import MEASURES
+from cltoolkit.plots.bars import draw_bars
 from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
 from cltoolkit.results import Result
 
@@ -30,8 +40,9 @@ class RetentionExplorer(TwoBenchmarks):
     `sweep` holds runs at several constant ε and seeds, and `spectra` is a run that measured "spectrum".
     """
 
-    size = (9.0, 5.6)
+    size = (9.0, 4.6)
     frame_controls = ("benchmark", "task")
+    train_controls = ("epsilon",)
 
     def __init__(self, lesson: Lesson, sweep: Iterable[Result], spectra: Result) -> None:
         self.lesson = lesson.quick
@@ -55,14 +66,16 @@ class RetentionExplorer(TwoBenchmarks):
         kept.set(xlim=(-0.6, len(layers) - 0.4), xticks=range(len(layers)), xticklabels=layers)
         kept.bar(range(len(layers)), 1, 0.6, color=plots.FAINT, alpha=0.5)
 
-        for axes, (label, outcome) in zip(scatters, OUTCOMES.items(), strict=True):
-            axes.set(xlabel=f"AGRR before task {task}", ylabel=label.replace(" the ", " the\n"), title=" ")
-            axes.set(xlim=(0, 1.15 * max(run.agrr[task - 1] for run in runs)))
-            axes.set(ylim=span((outcome(run)[task - 1] for run in runs), 0.25, 0.25))
-        scatters[0].plot([], [], "o", color=plots.MUTED, alpha=0.5, label="one run")
+        titles = ("3. How far it moves", "4. How well it learns")
+        for axes, title, (label, outcome) in zip(scatters, titles, OUTCOMES.items(), strict=True):
+            points = _points(runs, outcome, task)
+            axes.plot(*points.T, "o", color=plots.MUTED, alpha=0.5, label="one run")
+            axes.set(xlabel=f"AGRR before task {task}", ylabel=textwrap.fill(label, 20))
+            axes.set(xlim=(0, 1.15 * points[:, 0].max()), ylim=span(points[:, 1], 0.25, 0.25))
+            axes.set_title(f"{title} (correlation {np.corrcoef(points.T)[0, 1]:.2f})")
         scatters[0].plot([], [], "o", color=plots.FREE, markersize=8, label="this ε, each seed")
-        scatters[0].plot([], [], "*", color=plots.INK, markersize=11, label="trained by you")
-        scatters[0].legend(loc="upper left", borderaxespad=0, handletextpad=0)
+        scatters[0].plot([], [], **TRAINED_KEY)
+        scatters[0].legend(loc="upper left", borderaxespad=0, handletextpad=0, labelspacing=0.2)
         return spectrum, kept, scatters
 
     def draw(self, axes: Any, epsilon: float, task: int, benchmark: str) -> str:
@@ -73,15 +86,14 @@ class RetentionExplorer(TwoBenchmarks):
 
         chosen = having(self.runs[benchmark], epsilon=epsilon)
         grr = np.array([run.grr[task - 1] for run in chosen])  # (seeds, layers)
-        kept.bar(range(grr.shape[1]), grr.mean(0), 0.6, color=plots.FREE)
+        draw_bars(kept, grr.mean(0), plots.FREE)
         kept.vlines(range(grr.shape[1]), grr.min(0), grr.max(0), color=plots.INK)
         kept.axhline(grr.mean(), color=plots.INK, linestyle="--", linewidth=1)
         kept.text(-0.57, grr.mean() + 0.02, "AGRR", fontsize=8)
 
-        titles = ("3. How far it moves", "4. How well it learns")
-        for panel, title, outcome in zip(scatters, titles, OUTCOMES.values(), strict=True):
-            correlation = self._scatter(panel, outcome, chosen, task, benchmark)
-            panel.set_title(f"{title} (correlation {correlation:.2f})")
+        for panel, outcome in zip(scatters, OUTCOMES.values(), strict=True):
+            panel.plot(*_points(chosen, outcome, task).T, "o", color=plots.FREE, markersize=8)
+            mark_trained(panel, _points(self.trained_on(benchmark), outcome, task))
         accuracy = [run.accuracy[task - 1, task - 1] for run in chosen]
         return (
             f"ε = {epsilon:g} protects {count} directions here. AGRR is {grr.mean():.2f}, and task {task} reaches "
@@ -89,21 +101,15 @@ class RetentionExplorer(TwoBenchmarks):
         )
 
     def train(self, progress: Progress, epsilon: float, **_: Any) -> Result:
-        seed = 1 + max(run.seed for run in (*self.runs[BUNDLED], *self.trained))
+        seed = unused_seed([*self.runs[BUNDLED], *self.trained], epsilon=epsilon)
         return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, tasks=self.length, seed=seed, progress=progress)
 
     def _shares(self, benchmark: str) -> np.ndarray:
         return np.array(self.spectra[benchmark].tasks[0]["spectrum"][1])
 
-    def _scatter(self, axes: Axes, outcome: Callable, chosen: list[Result], task: int, benchmark: str) -> float:
-        def points(runs: list[Result]) -> np.ndarray:
-            return np.array([(run.agrr[task - 1], outcome(run)[task - 1]) for run in runs]).reshape(-1, 2).T
 
-        everything = points(self.runs[benchmark])
-        axes.plot(*everything, "o", color=plots.MUTED, alpha=0.5)
-        axes.plot(*points(chosen), "o", color=plots.FREE, markersize=8)
-        mark_trained(axes, points(self.trained_on(benchmark)).T)
-        return float(np.corrcoef(everything)[0, 1])
+def _points(runs: list[Result], outcome: Callable[[Result], np.ndarray], task: int) -> np.ndarray:
+    return np.array([(run.agrr[task - 1], outcome(run)[task - 1]) for run in runs]).reshape(-1, 2)
 
 
 @exercise

@@ -1,6 +1,7 @@
 """Notebook 05: API's added channels, and the rule that hands them out."""
 
 from collections.abc import Callable
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,23 @@ from torch import Tensor
 
 from cltoolkit import plots, subspace
 from cltoolkit.course import Lesson, exercise, expect, expect_same_space, random_basis, slider
-from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.comparison import (
+    BUNDLED,
+    CIFAR,
+    DATA_NAMES,
+    TRAINED_KEY,
+    TwoBenchmarks,
+    having,
+    mark_trained,
+    span,
+    unused_seed,
+)
 from cltoolkit.course.explorer import Progress
 from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import recorded, study
 from cltoolkit.methods import added_channels
 from cltoolkit.models import build_network
+from cltoolkit.plots.bars import draw_bars, draw_boxes
 from cltoolkit.results import Result
 from cltoolkit.settings import Settings, with_settings
 
@@ -76,7 +88,8 @@ class ShortfallExplorer(TwoBenchmarks):
     def frame(self, figure: plots.Picture, benchmark: str) -> Any:
         bars, weights = figure.subplots(1, 2, width_ratios=(1, 1.25))
         layers = self.runs[benchmark][0].layers
-        bars.set(title="Each layer's GRR", ylim=(0, 1.12), yticks=np.linspace(0, 1, 5), xlim=(-0.6, len(layers) - 0.2))
+        bars.set(ylim=(0, 1.12), yticks=np.linspace(0, 1, 5), xlim=(-0.6, len(layers) - 0.2))
+        bars.set_title("Each layer's GRR before it grows (grr_before)")
         bars.set_xticks(range(len(layers)), layers)
         key = [Patch(color=plots.FREE, label="GRR"), Patch(color=_EARLIER, label="shortfall below ρ")]
         bars.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
@@ -91,24 +104,34 @@ class ShortfallExplorer(TwoBenchmarks):
     def draw(self, axes: Any, rho: float, K: float, task: int, benchmark: str) -> str:
         bars, weights = axes
         grr = self.runs[benchmark][0].series("grr_before")[task - 1]
-        bars.bar(range(len(grr)), grr, 0.6, color=plots.FREE)
-        bars.bar(range(len(grr)), (rho - grr).clip(0), 0.6, bottom=grr, color=_EARLIER)
+        draw_bars(bars, np.maximum(grr, rho), _EARLIER)
+        draw_bars(bars, grr, plots.FREE)
+        for place, value in enumerate(grr):
+            bars.text(place, 1.03, _exact_enough(value, rho, K), ha="center", weight="bold")
         bars.axhline(rho, color=plots.INK, linestyle="--", linewidth=1.2)
-        bars.text(len(grr) - 0.45, rho + 0.02, "ρ", weight="bold", fontsize=11)
+        bars.text(len(grr) - 0.45, rho + 0.015, "ρ", weight="bold", fontsize=11)
 
-        total, half = 0, min(0.3, 0.07 * len(grr))
+        total, half, old, new = 0, min(0.3, 0.07 * len(grr)), [], []
         for place, (value, (outputs, channels, *kernel)) in enumerate(zip(grr, self.shapes[benchmark], strict=True)):
             added = added_channels(value, rho, K)
             total += added * (outputs * int(np.prod(kernel)) + channels)  # the new weights, and B
-            columns = np.arange(-min(channels, _OLD_SHOWN), added + 1)
-            cells = np.array([to_rgba(plots.PROTECTED if column < 0 else plots.ADDED) for column in columns[:-1]])
-            rows = np.linspace(place - half, place + half, _ROWS_SHOWN + 1)
-            weights.pcolormesh(columns, rows, np.tile(cells, (_ROWS_SHOWN, 1, 1)), edgecolors="white", linewidth=0.5)
+            rows = list(pairwise(np.linspace(place - half, place + half, _ROWS_SHOWN + 1)))
+            old += [(column, column + 1, *row) for column in range(-min(channels, _OLD_SHOWN), 0) for row in rows]
+            new += [(column, column + 1, *row) for column in range(added) for row in rows]
             weights.text(
                 added + 0.5, place, f"+{added} {'channel' if kernel else 'input'}{'s' * (added != 1)}", va="center"
             )
+        for cells, colour in ((old, plots.PROTECTED), (new, plots.ADDED)):
+            draw_boxes(weights, cells, facecolor=colour, edgecolor="white", linewidth=0.5)
         share = 100 * total / self.runs[benchmark][0].parameters
         return f"Task {task} would add {total:,} parameters: {share:.1f} % of the original network."
+
+
+def _exact_enough(grr: float, rho: float, K: float) -> str:
+    """Three decimals, or more if Eq. 11 worked by hand would round the other way."""
+    wanted = added_channels(grr, rho, K)
+    texts = (f"{grr:.{places}f}" for places in range(3, 9))
+    return next((text for text in texts if added_channels(float(text), rho, K) == wanted), str(grr))
 
 
 def _weight_shapes(run: Result) -> list[torch.Size]:
@@ -118,60 +141,89 @@ def _weight_shapes(run: Result) -> list[torch.Size]:
 
 
 class BudgetExplorer(TwoBenchmarks):
-    """Recorded API runs over ρ and K, as accuracy against memory (API Fig. 6)."""
+    """Recorded API runs over ρ and K: accuracy against memory (API Fig. 6), and the channels that were added.
 
-    size = (9.0, 3.8)
+    The controls offer whatever is recorded. Where a setting has several seeds, it shows their mean.
+    """
+
+    size = (9.0, 4.4)
+    train_controls = ("rho", "K")
 
     def __init__(self, lesson: Lesson) -> None:
         self.lesson = lesson.quick
         bundled, cifar = study("growth", BUNDLED), study("growth", CIFAR)
-        self.rhos, self.Ks = (sorted({run.settings[name] for run in cifar}) for name in ("rho", "K"))
+        self.rhos, self.Ks = (sorted({run.settings[name] for run in (*bundled, *cifar)}) for name in ("rho", "K"))
         self.fixed = {name: recorded("dualgpm", name)[0] for name in (BUNDLED, CIFAR)}
-        controls = {"rho": slider("target ρ", self.rhos, start=0.5), "K": slider("K", self.Ks, start=10)}
-        super().__init__(bundled, cifar, PAPER, **controls)
+        rho, K = min(self.rhos, key=lambda rho: abs(rho - 0.5)), min(self.Ks, key=lambda K: abs(K - 10))
+        controls = {"rho": slider("target ρ", self.rhos, start=rho, always=True), "K": slider("K", self.Ks, start=K)}
+        super().__init__(bundled, cifar, PAPER if (rho, K) == (0.5, 10) else None, **controls)
 
     def frame(self, figure: plots.Picture, benchmark: str) -> Any:
-        trade, history = figure.subplots(1, 2, width_ratios=(1.15, 1))
+        layout: Any = [["trade", "channels"], ["trade", "history"]]
+        trade, channels, history = figure.subplot_mosaic(layout, width_ratios=(1.15, 1)).values()
         runs, fixed = self.runs[benchmark], self.fixed[benchmark]
-        for K, marker in zip(self.Ks, "o^s", strict=False):
-            line = np.array([_point(run) for run in having(runs, K=K)]).T
-            trade.plot(*line, marker=marker, color=plots.ADDED, alpha=0.6, linewidth=1, label=f"K = {K:g}, ρ rising")
+        for K, marker, style in zip(self.Ks, cycle("o^sv"), cycle((":", "-", "--"))):
+            groups = filter(None, (having(runs, rho=rho, K=K) for rho in self.rhos))
+            line = np.array([_mean(group, _point) for group in groups]).reshape(-1, 2).T
+            trade.plot(*line, marker + style, color=plots.ADDED, alpha=0.7, linewidth=1, label=f"K = {K:g}, ρ rising")
         trade.plot(*_point(fixed), "D", color=plots.PROTECTED, label="dualgpm")
-        trade.plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
+        trade.plot([], [], **TRAINED_KEY)
         memory, accuracy = zip(*map(_point, [*runs, fixed]), strict=True)
         trade.set(xlim=span(memory), ylim=span(accuracy, 0.3, 0.3), title="Accuracy against memory", ylabel="ACC (%)")
         trade.set_xlabel("memory, mean over the tasks (thousand numbers)")
         trade.legend(loc="lower right", borderaxespad=0, labelspacing=0.2)
 
+        layers, most = runs[0].layers, max(_channels(run).max() for run in runs)
+        channels.set(title="Channels added over all tasks", xlim=(-0.6, len(layers) - 0.4), ylim=(0, 1.2 * most + 1))
+        channels.set_xticks(range(len(layers)), layers)
+
         tasks = np.arange(1, len(fixed.tasks) + 1)
         history.plot(tasks, fixed.memory / 1000, color=plots.PROTECTED, label="dualgpm")
         history.fill_between([], [], color=plots.ADDED, linewidth=0, alpha=0.8, label="api: added parameters")
         history.fill_between([], [], color=plots.MUTED, linewidth=0, alpha=0.3, label="api: bases")
-        history.set(xlim=(1, tasks[-1]), ylim=(0, 1.2 * max(run.memory.max() for run in runs) / 1000))
-        history.set(title="This run's memory", ylabel="thousand numbers")
-        history.legend(loc="upper left", borderaxespad=0, labelspacing=0.2)
+        history.set(xlim=(1, tasks[-1]), ylim=(0, 1.3 * max(run.memory.max() for run in runs) / 1000))
+        history.set(title="Memory", ylabel="thousand numbers")
+        history.legend(loc="upper left", borderaxespad=0, labelspacing=0.1, fontsize=8)
         plots.task_axis(history)
-        return trade, history
+        return trade, channels, history
 
     def draw(self, axes: Any, rho: float, K: float, benchmark: str) -> str:
-        trade, history = axes
-        (run,), fixed = having(self.runs[benchmark], rho=rho, K=K), self.fixed[benchmark]
-        trade.plot(*_point(run), "o", markersize=14, markerfacecolor="none", markeredgewidth=2, color=plots.INK)
+        trade, channels, history = axes
+        runs, opening = having(self.runs[benchmark], rho=rho, K=K), f"{DATA_NAMES[benchmark]}, ρ = {rho:g}, K = {K:g}"
         mark_trained(trade, map(_point, self.trained_on(benchmark)))
-        tasks, bases = np.arange(1, len(run.tasks) + 1), run.series("store") / 1000
+        if not runs:
+            return f"{opening}: no run is recorded."
+        memory, accuracy = _mean(runs, _point)
+        trade.plot(memory, accuracy, "o", markersize=14, markerfacecolor="none", markeredgewidth=2, color=plots.INK)
+        added = _mean(runs, _channels)
+        draw_bars(channels, added, plots.ADDED)
+        for place, count in enumerate(added):
+            channels.text(place, count, f"{count:.0f}", ha="center", va="bottom")
+        bases, whole = _mean(runs, lambda run: (run.series("store"), run.memory)) / 1000
+        tasks = np.arange(1, len(bases) + 1)
         history.fill_between(tasks, bases, color=plots.MUTED, linewidth=0, alpha=0.3)
-        history.fill_between(tasks, bases, run.memory / 1000, color=plots.ADDED, linewidth=0, alpha=0.8)
+        history.fill_between(tasks, bases, whole, color=plots.ADDED, linewidth=0, alpha=0.8)
+        bwt, capacity = _mean(runs, lambda run: (run.bwt, run.capacity[-1]))
         return (
-            f"ρ = {rho:g}, K = {K:g}: ACC {run.acc:.1f} % (DualGPM {fixed.acc:.1f} %), BWT {run.bwt:+.1f}, "
-            f"and the network ends at {run.capacity[-1]:.0f} % of its size."
+            f"{opening}: ACC {accuracy:.1f} % (DualGPM {self.fixed[benchmark].acc:.1f}), BWT {bwt:+.1f}, "
+            f"memory {memory:.0f} thousand, final size {capacity:.0f} %."
         )
 
     def train(self, progress: Progress, rho: float, K: float, **_: Any) -> Result:
-        return self.lesson.run("api", rho=rho, K=K, seed=1 + len(self.trained), progress=progress)
+        seed = unused_seed([*self.runs[BUNDLED], *self.trained], rho=rho, K=K)
+        return self.lesson.run("api", rho=rho, K=K, seed=seed, progress=progress)
 
 
 def _point(run: Result) -> tuple[float, float]:
     return float(run.memory.mean() / 1000), run.acc
+
+
+def _channels(run: Result) -> np.ndarray:
+    return np.nansum(run.series("added_channels"), axis=0)
+
+
+def _mean(runs: list[Result], measure: Callable[[Result], Any]) -> np.ndarray:
+    return np.mean([measure(run) for run in runs], axis=0)
 
 
 @exercise

@@ -83,7 +83,7 @@ class HarmExplorer(Explorer):
     def __init__(
         self, trainer: Trainer, steps: Mapping[str, Mapping[str, Tensor]], harm: Callable[[str, Tensor], float]
     ) -> None:
-        self.source = plots.source_label(trainer.result)
+        self.source = plots.source_label(trainer.result) + "; the axes are rescaled for each length and layer"
         self.omegas, self.harms, self.free = {}, {}, {}
         method = trainer.method
         assert isinstance(method, Projection)
@@ -118,7 +118,8 @@ class HarmExplorer(Explorer):
         for axes, value in zip(panels, (predicted, measured), strict=True):
             axes.plot(share, value, "o", color=plots.SHARED if share < 50 else plots.RESIDUAL, markersize=11)
         return (
-            f"With {share} % of the step in R, ω is {predicted:.2f} and the old tasks' loss moves by {measured:+.4f}."
+            f"A step of length {length:g} in {layer}, {share} % in R: "
+            f"ω is {predicted:.2f}, and the old tasks' loss moves by {measured:+.4f}."
         )
 
 

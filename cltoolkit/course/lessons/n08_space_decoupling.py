@@ -10,7 +10,16 @@ from torch import Tensor
 
 from cltoolkit import plots
 from cltoolkit.course import Lesson, choice, exercise, expect, expect_same_space, random_basis, slider
-from cltoolkit.course.comparison import BUNDLED, CIFAR, TwoBenchmarks, having, mark_trained, span
+from cltoolkit.course.comparison import (
+    BUNDLED,
+    CIFAR,
+    TRAINED_KEY,
+    TwoBenchmarks,
+    having,
+    mark_trained,
+    span,
+    unused_seed,
+)
 from cltoolkit.course.explorer import Progress
 from cltoolkit.experiments import Job, study
 from cltoolkit.experiments.studies import SD_DIALS, SD_TASKS
@@ -19,6 +28,7 @@ from cltoolkit.results import Result
 from cltoolkit.subspace import eigen, energy_cut
 
 _SYMBOLS = {"epsilon": "ε", "zeta": "ζ"}
+_DIALS = [f"{dial}_{space}" for dial in SD_DIALS for space in SPACES]
 
 
 @plots.drawing()
@@ -60,6 +70,7 @@ class DialExplorer(TwoBenchmarks):
     """ACC against BWT as one of GPM+SD's settings moves (SD Fig. 8), beside plain GPM's own curve over ε."""
 
     size = (9.0, 4.2)
+    train_controls = ("space", "epsilon", "zeta")
 
     def __init__(self, lesson: Lesson) -> None:
         self.lesson = lesson.quick
@@ -83,7 +94,7 @@ class DialExplorer(TwoBenchmarks):
             _label(panels[0], run, "epsilon", plots.MUTED, (-13, 5) if run is plain[0] else (14, 5))
         for letter, colour in SPACES.values():
             panels[0].plot([], [], "o-", color=colour, label=f"SD, moving a dial of {letter}")
-        panels[0].plot([], [], "*", color=plots.INK, markersize=10, label="trained by you")
+        panels[0].plot([], [], **TRAINED_KEY | {"label": "yours, with both dials"})
         bwt, acc = _points(runs)
         panels[0].set(xlim=span(bwt, 0.12, 0.12), ylim=span(acc, 0.15, 0.2), ylabel="ACC (%)")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -108,12 +119,13 @@ class DialExplorer(TwoBenchmarks):
 
     def train(self, progress: Progress, space: str, epsilon: float, zeta: float, **_: Any) -> Result:
         both = {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta}
-        return self.lesson.run("gpm+sd", tasks=self.lesson.size(SD_TASKS, 3), progress=progress, **both)
+        dials = {name: self.centre[BUNDLED][name] for name in _DIALS} | both
+        seed = unused_seed([*self.runs[BUNDLED], *self.trained], **dials)
+        return self.lesson.run("gpm+sd", tasks=self.lesson.size(SD_TASKS, 3), seed=seed, progress=progress, **both)
 
     def _along(self, moved: str, benchmark: str) -> list[Result]:
         """The runs in which no other dial has left its preset."""
-        others = [f"{dial}_{space}" for dial in SD_DIALS for space in SPACES if f"{dial}_{space}" != moved]
-        runs = having(self.runs[benchmark], **{name: self.centre[benchmark][name] for name in others})
+        runs = having(self.runs[benchmark], **{name: self.centre[benchmark][name] for name in _DIALS if name != moved})
         return sorted(runs, key=lambda run: run.settings[moved])
 
 

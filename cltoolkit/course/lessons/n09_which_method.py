@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ FAMILIES = {
 _COSTS: dict[str, tuple[str, Callable[[Result], float]]] = {
     "BWT": ("BWT (further right: less forgotten)", lambda run: run.bwt),
     "memory": ("numbers kept at the end, in millions", lambda run: run.memory[-1] / 1e6),
-    "time": ("minutes on one busy core", lambda run: run.seconds / 60),
+    "time": ("minutes on one busy core (only the seeds run on one type of processor)", lambda run: run.seconds / 60),
 }
 
 
@@ -101,15 +102,15 @@ class MethodExplorer(Explorer):
 
     def frame(self, figure: plots.Picture, cost: str) -> Any:
         scores, matrix = figure.subplots(1, 2, width_ratios=(3, 2))
-        label, measure = _COSTS[cost]
-        points = np.array([self._points(method, cost).mean(0) for method in self.runs])
+        points = np.array([self._centre(method, cost) for method in self.runs])
         scores.plot(*points.T, ".", color=plots.FAINT, markersize=7)
         if cost == "memory":
             scores.set_xscale("symlog", linthresh=0.1, linscale=0.5)
             scores.set(xticks=(0, 0.1, 1, 10, 100), xticklabels=("0", "0.1", "1", "10", "100"), xlim=(-0.03, 3000))
         else:
-            scores.set(xlim=span((measure(run) for runs in self.runs.values() for run in runs), 0.06, 0.33))
-        scores.set(xlabel=label, ylabel="ACC (%)", ylim=span(points[:, 1]), title="Faint dots: all the other methods")
+            scores.set(xlim=span(np.concatenate([self._costs(method, cost) for method in self.runs]), 0.06, 0.33))
+        scores.set(xlabel=_COSTS[cost][0], ylabel="ACC (%)", ylim=span(points[:, 1]))
+        scores.set_title("Faint dots: all the other methods")
         figure.colorbar(draw_matrix(matrix, np.full((20, 20), np.nan)), label="test accuracy (%)", shrink=0.75)
         matrix.set_title(" ")
         return scores, matrix
@@ -117,12 +118,13 @@ class MethodExplorer(Explorer):
     def draw(self, panels: Any, family: str, method: str, cost: str, seed: int) -> str:
         scores, matrix = panels
         names = list(dict.fromkeys((*FAMILIES[family], method)))
-        centres = {name: self._points(name, cost).mean(0) for name in names}
+        centres = {name: self._centre(name, cost) for name in names}
         gap, height = 0.05 * np.ptp(scores.get_ylim()), np.inf
         column = (scores.transAxes + scores.transData.inverted()).transform((0.8, 0))[0]  # where the names stand
         for name in sorted(names, key=lambda name: -centres[name][1]):
-            (x, y), points, style = centres[name], self._points(name, cost), plots.method_style(name)
-            (left, low), (right, high) = points.min(0), points.max(0)
+            (x, y), style = centres[name], plots.method_style(name)
+            costs, accuracies = self._costs(name, cost), [run.acc for run in self.runs[name]]
+            left, right, low, high = min(costs), max(costs), min(accuracies), max(accuracies)
             scores.plot([left, right, np.nan, x, x], [y, y, np.nan, low, high], color=style["color"], linewidth=1)
             face = "white" if self.runs[name][0].stored_images.any() else style["color"]
             scores.plot(x, y, **style, markersize=8, markerfacecolor=face, markeredgewidth=1.6)
@@ -140,9 +142,13 @@ class MethodExplorer(Explorer):
         kept = f"{run.memory[-1] / 1e6:.2f} M numbers kept{images}"
         return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}."
 
-    def _points(self, method: str, cost: str) -> np.ndarray:
+    def _costs(self, method: str, cost: str) -> list[float]:
         runs = on_one_processor(self.runs[method]) if cost == "time" else self.runs[method]
-        return np.array([(_COSTS[cost][1](run), run.acc) for run in runs])
+        return [_COSTS[cost][1](run) for run in runs]
+
+    def _centre(self, method: str, cost: str) -> tuple[float, float]:
+        """ACC is that of all seeds, whichever the cost."""
+        return fmean(self._costs(method, cost)), fmean(run.acc for run in self.runs[method])
 
 
 @exercise
