@@ -27,5 +27,5 @@ def stand_in(pixels: np.ndarray, table: str) -> dict[str, str]:
     """The second output's data. `table` is HTML."""
     source = f"data:image/png;base64,{base64.b64encode(png(pixels)).decode()}"
     picture = f'<img src="{source}" width="{screen_width(pixels)}" alt="The explorer’s picture">'
-    content = f'<div class="cltoolkit-asleep" hidden><div>{WAKE}</div>{picture}{table}</div>'
+    content = f'<div class="cltoolkit-asleep" style="display: none"><div>{WAKE}</div>{picture}{table}</div>'
     return {"text/html": f"<style>{_STYLE}</style>{content}"}

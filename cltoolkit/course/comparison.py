@@ -78,8 +78,8 @@ def mark_trained(axes: Axes, points: Iterable[Iterable[float]]) -> None:
         labels[next(touching, index)].append(f"{index + 1} (off the scale)" if beyond else f"{index + 1}")
     for index, words in labels.items():
         side = -1 if on_screen[index, 0] > axes.bbox.x0 + 0.7 * axes.bbox.width else 1
-        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center", "weight": "bold", "fontsize": 9}
-        axes.annotate(", ".join(words), shown[index], (8 * side, 0), textcoords="offset points", **style)
+        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "bottom", "weight": "bold", "fontsize": 9}
+        axes.annotate(", ".join(words), shown[index], (5 * side, 4), textcoords="offset points", **style)
 
 
 def span(values: Iterable[float], below: float = 0.1, above: float = 0.1) -> tuple[float, float]:

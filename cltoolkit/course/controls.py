@@ -18,7 +18,7 @@ def slider(
     selection = _selection(label, values, start, form)
     if len(selection["options"]) <= _FEW and not always:
         selection["style"]["button_width"] = "auto"
-        return widgets.ToggleButtons(**selection, layout={"display": "flex"})
+        return widgets.ToggleButtons(**selection, layout={"display": "flex", "grid_gap": "4px"})
     narrowest = 180 + 7 * len(label)
     layout = {"flex": f"1 1 {narrowest}px", "width": f"{narrowest}px", "max_width": f"{narrowest + 150}px"}
     # While the kernel draws, the browser holds back all but the newest value. So a fast drag leaves no queue.

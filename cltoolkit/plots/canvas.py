@@ -57,7 +57,7 @@ class Picture(Figure):
         """Lay the figure out for good, without drawing it."""
         with drawing():
             self._use_plain_log_labels()
-            if engine := self.get_layout_engine():
+            if self.axes and (engine := self.get_layout_engine()):
                 engine.execute(self)
             self.set_layout_engine("none")
 

@@ -69,16 +69,23 @@ class Lab:
         self.page.reload()
         self.wait_until_ready()
 
-    def close_and_reopen(self):
-        """Save, shut the kernel down, close the notebook, and open it again."""
+    def close_and_reopen(self, trusted=True):
+        """Save, shut the kernel down, close the notebook, and open it again. A change to the file breaks its trust."""
         self.page.evaluate(
-            """async () => {
+            """async trusted => {
                 const panel = jupyterapp.shell.currentWidget, path = panel.context.path;
+                const files = jupyterapp.serviceManager.contents, plain = {type: 'file', format: 'text'};
                 await panel.context.save();
                 await panel.sessionContext.shutdown();
                 panel.dispose();
+                if (!trusted) {
+                    const notebook = JSON.parse((await files.get(path, {...plain, content: true})).content);
+                    notebook.metadata.title = 'Changed elsewhere';
+                    await files.save(path, {...plain, content: JSON.stringify(notebook)});
+                }
                 await jupyterapp.commands.execute('docmanager:open', {path});
-            }"""
+            }""",
+            trusted,
         )
         self.wait_until_ready()
 

@@ -9,6 +9,9 @@ from PIL import Image
 
 import cltoolkit as cl
 from cltoolkit import plots
+from cltoolkit.plots.bars import draw_bars
+from cltoolkit.plots.images import draw_image
+from cltoolkit.plots.lettering import QuickRenderer
 
 
 def result(first, seed=0, method="gpm", origin="live", **settings):
@@ -68,3 +71,38 @@ def test_log_axes_have_plain_labels():
     axes.semilogy([1e-4, 1])
     figure.render()
     assert {"10⁻⁴", "0.01", "1"} <= {label.get_text() for label in axes.get_yticklabels()}
+
+
+def drawn(draw):
+    figure, axes = plots.new_figure(size=(2, 2))
+    draw(axes)
+    axes.set(xlim=(-1, 3), ylim=(0, 4), aspect="auto")
+    return figure.render().astype(int)
+
+
+def test_the_quick_bars_and_images_look_like_matplotlibs_own():
+    heights, rgb, extent = np.array([1, 3, 2]), np.random.default_rng(0).random((3, 4, 3)), (-1, 3, 1, 4)
+    pairs = [
+        (
+            lambda axes: draw_bars(axes, heights, "red"),
+            lambda axes: axes.bar(range(3), heights, 0.6, color="red", lw=0),
+        ),
+        (lambda axes: draw_image(axes, rgb, extent), lambda axes: axes.imshow(rgb, extent=extent)),
+    ]
+    for quick, usual in pairs:
+        assert (np.abs(drawn(quick) - drawn(usual)).max(axis=2) > 2).mean() < 0.03  # an edge may be a pixel off
+
+
+@pytest.mark.parametrize(
+    "style", [{}, {"ha": "right", "va": "top"}, {"alpha": 0.4, "color": "red", "weight": "bold"}, {"rotation": 90}]
+)
+def test_quick_text_has_the_place_and_the_ink_of_matplotlibs_own(style):
+    with plots.drawing():
+        figure = plots.Picture((3, 3))
+        figure.text(0.5, 0.5, "Mᵀg, ε = 0.9\n \nof M⊥", **style)
+        renderer = QuickRenderer(360, 360, figure.dpi)
+        figure.draw(renderer)
+        quick, usual = (255 - np.array(each)[..., :3] for each in (renderer.buffer_rgba(), figure.render()))
+    corners = [np.percentile(np.argwhere(ink.max(axis=2) > 40), (0, 100), axis=0) for ink in (quick, usual)]
+    np.testing.assert_allclose(*corners, atol=4)
+    np.testing.assert_allclose(quick.sum(axis=(0, 1)), usual.sum(axis=(0, 1)), rtol=0.15)

@@ -1,3 +1,4 @@
+import random
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from cltoolkit import course, plots
 from cltoolkit.course import Explorer, choice, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course.explorer import _background
 
 RUNNER = runpy.run_path(str(Path(__file__).resolve().parents[2] / "scripts" / "run_notebooks.py"))
 
@@ -44,10 +46,10 @@ class Toy(Explorer):
 def test_a_picture_does_not_depend_on_the_way_there_and_leaves_nothing_behind():
     explorer = Toy()
     first = explorer.pixels()
-    (stage,) = explorer._stages.values()
+    stage = _background(explorer, (0,))
     artists = len(stage.figure.findobj())
     for height in (2, 3, 1) * 5:
-        explorer.controls["height"].value = height
+        explorer.set(height=height)
     assert (explorer.pixels() == first).all()
     assert len(stage.figure.findobj()) == artists and not stage.axes.containers
     work(explorer)
@@ -124,6 +126,24 @@ def test_a_check_gives_a_verdict_and_leaves_the_random_stream_alone(answer, stat
     verdict = check_double(answer)
     assert verdict.state == state and phrase in verdict.message
     assert torch.equal(torch.get_rng_state(), before)
+    assert bool(verdict) == (state == "right")
+
+
+@pytest.mark.parametrize("library", [random, np.random])
+def test_a_check_seeds_and_restores_the_other_random_streams_too(library):
+    drawn = []
+
+    def answer(x):
+        drawn.append(library.random())
+        raise ValueError
+
+    for seed in (1, 2):
+        library.seed(seed)
+        undisturbed = library.random()
+        library.seed(seed)
+        check_double(answer)
+        assert library.random() == undisturbed
+    assert drawn[0] == drawn[1]
 
 
 def test_spaces_are_compared_and_not_bases():

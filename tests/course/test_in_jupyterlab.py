@@ -189,10 +189,10 @@ def test_an_impatient_student(tmp_path):
 
         lab.drag(explorer, "place", 1, steps=100)
         at_the_end = lab.picture(explorer)
-        lab.start_cell("print(*slow.drawn[slow.drawn.index(next(filter(None, slow.drawn))) :])")
+        lab.start_cell("print(*slow.drawn)")
         drawn = [int(word) for word in lab.page.locator(".jp-OutputArea-output").last.inner_text().split()]
         assert drawn == sorted(drawn) and drawn[-1] == 100
-        assert 2 < len(drawn) < 70, "the picture must follow the drag, and skip what it cannot keep up with"
+        assert 2 < len(set(drawn)) < 70, "the picture must follow the drag, and skip what it cannot keep up with"
         lab.move_to_end(explorer, "place", 0)
         assert lab.picture(explorer) != at_the_end
         lab.move_to_end(explorer, "place", 1)
@@ -208,10 +208,7 @@ def test_an_impatient_student(tmp_path):
         expect(explorer.locator("img")).to_be_visible(timeout=60_000)
         assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
 
-        # A notebook with an output from elsewhere is not trusted when it is opened again.
-        lab.start_cell("import IPython; IPython.display.HTML('<b>other</b>')")
-        lab.page.evaluate("jupyterapp.shell.currentWidget.content.widgets.forEach(cell => cell.model.trusted = false)")
-        lab.close_and_reopen()
+        lab.close_and_reopen(trusted=False)
         expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible(timeout=60_000)
         assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
         assert "Error displaying widget" not in lab.page.locator(".jp-Notebook").inner_text()

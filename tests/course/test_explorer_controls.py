@@ -1,0 +1,170 @@
+"""What every explorer gets from its base: frames that are kept, the Train button and its table, and Save."""
+
+import io
+
+import ipywidgets as widgets
+import numpy as np
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from PIL import Image
+
+import cltoolkit as cl
+from cltoolkit import plots
+from cltoolkit.course import Explorer, slider
+from cltoolkit.course import explorer as base
+from cltoolkit.course.comparison import mark_trained
+from cltoolkit.course.training import TRAIN
+
+
+class Line(Explorer):
+    size = (3, 2)
+    train_controls = ("slope",)
+
+    def __init__(self, outcome=None):
+        self.outcome, self.drawn, self.lift = outcome, [], 0
+        super().__init__(slope=slider("steepness", range(5)), width=slider("width", (1, 3)))
+
+    def frame(self, figure):
+        axes = figure.subplots()
+        axes.set(xlim=(0, 1), ylim=(0, 5))
+        return axes
+
+    def draw(self, axes, slope, width):
+        self.drawn.append(slope)
+        axes.plot((0, 1), (self.lift, slope), linewidth=width)
+        return f"{len(self.trained)} runs"
+
+    def train(self, progress, slope, width):
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        tasks = [{"accuracy": [80]}, {"accuracy": [60 + slope, 70]}]
+        return self.outcome or cl.Result("<b>gpm", "toy", "quick", 7, {}, [], 1, {}, tasks)
+
+
+def shows_its_picture(explorer):
+    shown = np.array(Image.open(io.BytesIO(explorer.image.value)), dtype=int)
+    return np.abs(shown - explorer.pixels()[..., :3]).max() < 50  # JPEG's error
+
+
+def test_a_few_positions_are_buttons_and_a_slider_follows_the_drag():
+    assert isinstance(slider("x", (1, 2, 3)), widgets.ToggleButtons)
+    assert slider("x", (1, 2, 3), always=True).continuous_update and slider("x", range(4)).continuous_update
+
+
+def test_a_frame_is_drawn_once_until_something_may_have_changed_it(monkeypatch):
+    explorer, shell = Line(), type("Shell", (), {"execution_count": 1})
+    monkeypatch.setattr(base, "get_ipython", lambda: shell)
+
+    def drag():
+        explorer.drawn.clear()
+        for slope in (1, 2, 1, 2, 3):
+            explorer.controls["slope"].value = slope
+        drawn = list(explorer.drawn)
+        explorer.controls["slope"].value = 2
+        assert shows_its_picture(explorer)
+        return drawn
+
+    assert drag() == [1, 2, 3] and drag() == []
+    explorer.lift, shell.execution_count = 2, 2  # as a cell would
+    assert not shows_its_picture(explorer) and drag() == [1, 2, 3]
+    explorer.buttons[TRAIN].click()
+    assert drag() == [1, 3]
+
+
+def test_all_explorers_together_keep_a_bounded_number_of_frames_and_backgrounds():
+    class Blank(Explorer):
+        size, frame_controls = (0.5, 0.5), ("axes",)
+
+        def frame(self, figure, axes):
+            return None
+
+        def draw(self, _, place, axes):
+            return None
+
+    for _ in range(2):
+        explorer = Blank(place=slider("place", range(base.FRAMES_KEPT)), axes=slider("axes", range(15)))
+        for control in explorer.controls.values():
+            for index in range(len(control.options)):
+                control.index = index
+        assert not explorer.errors
+    assert base._frame.cache_info().currsize == base.FRAMES_KEPT
+    assert base._background.cache_info().currsize == base.BACKGROUNDS_KEPT
+
+
+def test_clicks_that_waited_behind_a_run_are_dropped_and_each_run_is_listed():
+    explorer = Line()
+    columns = list(explorer.table())
+    for slope in (2, 4):
+        explorer.set(slope=slope)
+        button = explorer.buttons[TRAIN]
+        for _ in range(3):
+            button.click()
+    table = explorer.table()
+    assert list(table) == columns == ["method", "benchmark", "tasks", "slope", "seed", "ACC", "BWT"]
+    assert table[["slope", "seed", "ACC", "BWT"]].T.to_dict("list") == {1: [2, 7, 66, -18], 2: [4, 7, 67, -16]}
+    listing = explorer.panel.children[-1].value
+    assert all(f"<td>{text}</td>" in listing for text in ("&lt;b&gt;gpm", "67.0", "-16.0"))
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [(KeyboardInterrupt(), ("Stopped", "afresh")), (cl.DivergenceError("It blew up."), ("steepness: 4", "blew up"))],
+)
+def test_a_run_that_does_not_finish_says_why_and_the_next_one_works(failure, words):
+    explorer = Line(failure)
+    explorer.set(slope=4)
+    explorer.buttons[TRAIN].click()
+    assert all(word in explorer.message.value for word in words) and explorer.table().empty
+    explorer.outcome = "anything"
+    explorer.buttons[TRAIN].click()
+    assert not explorer.message.value and explorer.table().to_dict("records") == [{"slope": 4, "result": "anything"}]
+
+
+def test_stars_are_numbered_as_in_the_table():
+    _, axes = plots.new_figure()
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    mark_trained(axes, [(0.2, 0.2), (0.6, 0.6), (0.2, 0.201), (0.5, 7)])
+    labels = {text.get_text(): tuple(text.xy) for text in axes.texts}
+    assert labels == {"1, 3": (0.2, 0.2), "2": (0.6, 0.6), "4 (off the scale)": (0.5, 1)}
+
+
+def test_the_save_button_overwrites_nothing_and_says_where_the_file_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "Line-1.png").write_text("mine")
+    explorer = Line()
+    explorer.set(slope=3)
+    explorer.buttons["Save picture"].click()
+    assert (tmp_path / "Line-1.png").read_text() == "mine" and str(tmp_path / "Line-2.png") in explorer.message.value
+    pixels = explorer.pixels()[..., :3]
+    assert (np.array(Image.open(tmp_path / "Line-2.png"))[-len(pixels) :] == pixels).all()
+
+
+def test_save_writes_the_format_that_the_name_ends_in(tmp_path):
+    explorer = Line()
+    for name, start in {"a.png": b"\x89PNG", "new/b.JPG": b"\xff\xd8", "c.pdf": b"%PDF"}.items():
+        assert explorer.save(str(tmp_path / name)).read_bytes().startswith(start)
+    with pytest.raises(ValueError, match=r"Choose from: .*\.png"):
+        explorer.save(tmp_path / "d.svg")
+
+
+def test_a_subclass_may_have_attributes_called_table_and_save(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explorer = Line()
+    explorer.table = explorer.save = None
+    for label in (TRAIN, "Save picture"):
+        explorer.buttons[label].click()
+    assert not explorer.errors and len(explorer.trained) == len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_first_output_holds_the_still_and_only_the_second_is_marked():
+    InteractiveShell.instance()
+    try:
+        with capture_output() as captured:
+            Line()._ipython_display_()
+    finally:
+        InteractiveShell.clear_instance()
+    first, second = captured.outputs
+    assert first.data["image/png"] and first.data["text/plain"] == "Line (interactive)"
+    assert "cltoolkit" not in first.metadata
+    assert second.metadata == {"cltoolkit": "asleep"} and list(second.data) == ["text/html"]
