@@ -148,7 +148,7 @@ class Lab:
         """Put a control at its first value (0) or its last (1)."""
         menu, buttons = (self.control(explorer, label).locator(part) for part in ("select", "button"))
         if not menu.count() and not buttons.count():
-            return self.drag(explorer, label, end)
+            return self.drag(explorer, label, 1.05 if end else -0.05)
         with self.answered():
             if menu.count():
                 menu.select_option(index=end * (menu.locator("option").count() - 1))

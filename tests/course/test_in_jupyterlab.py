@@ -187,11 +187,11 @@ def test_an_impatient_student(tmp_path):
             lab.command("notebook:interrupt-kernel")
         assert "Stopped" in explorer.inner_text() and not explorer.locator("table").count()
 
-        lab.drag(explorer, "place", 1, steps=100)
+        lab.drag(explorer, "place", 1.05, steps=100)
         at_the_end = lab.picture(explorer)
         lab.start_cell("print(*slow.drawn)")
         drawn = [int(word) for word in lab.page.locator(".jp-OutputArea-output").last.inner_text().split()]
-        assert drawn == sorted(drawn) and drawn[-1] == 100
+        assert drawn == sorted(drawn) and drawn[-1] == 100, str(drawn)
         assert 2 < len(set(drawn)) < 70, "the picture must follow the drag, and skip what it cannot keep up with"
         lab.move_to_end(explorer, "place", 0)
         assert lab.picture(explorer) != at_the_end
