@@ -12,11 +12,12 @@ dependencies:
   - scipy>=1.11
   - matplotlib-base>=3.8,<4
   - seaborn-base>=0.13,<1
+  - pandas>=2
   - ipywidgets>=7.7,<9
   - jupyterlab>=4.2,<5
   - tqdm>=4.66,<5
   - filelock>=3.12
-  - pillow>=10
+  - pillow>=10.1
   - platformdirs>=4,<5
   - pooch>=1.8,<2
   - pyarrow>=15
