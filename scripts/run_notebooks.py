@@ -16,6 +16,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
 from cltoolkit.cli.options import path as path_option
+from cltoolkit.course import asleep
 from cltoolkit.files import write_atomically
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -52,9 +53,8 @@ def _tidy_outputs(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept: list[NotebookNode] = []
     for output in outputs:
         data = output.get("data", {})
-        if data.pop(WIDGET, None) and "image/png" not in data:  # a progress bar; an explorer leaves its still
-            continue
-        if data == {"text/plain": ""}:  # a finished progress bar
+        data.pop(WIDGET, None)  # an explorer leaves its still
+        if data == {"text/plain": ""} or output.get("metadata") == asleep.METADATA:  # a finished bar; a second still
             continue
         if "text/plain" in data:
             data["text/plain"] = _without_paths(data["text/plain"])

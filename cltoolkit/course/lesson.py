@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
+from IPython import get_ipython
 
 from cltoolkit.checks import check_name
-from cltoolkit.devices import choose_device
+from cltoolkit.devices import choose_device, why_no_gpu
 from cltoolkit.experiments import prepare, run
 from cltoolkit.experiments.job import MethodLike
 from cltoolkit.results import Result
@@ -56,8 +57,17 @@ def start(scale: str = "quick", device: str = "auto") -> Lesson:
     """Choose for the whole notebook. CLTOOLKIT_SCALE and CLTOOLKIT_DEVICE, which scripts set, take precedence."""
     scale = os.environ.get("CLTOOLKIT_SCALE") or scale
     check_name("scale", scale, BENCHMARKS)
-    chosen = choose_device(os.environ.get("CLTOOLKIT_DEVICE") or device)
+    chosen = choose_device(device := os.environ.get("CLTOOLKIT_DEVICE") or device)
     lesson = Lesson(scale, chosen, os.environ.get("CLTOOLKIT_SHORTENED") == "1")
     torch.manual_seed(0)
-    print(f"Scale {scale}: {lesson.benchmark}, on {chosen}." + " Runs are shortened for testing." * lesson.shortened)
+    if shell := get_ipython():
+        shell.events.register("post_run_cell", _after_an_interrupt)
+    place = f"on {chosen}" + f", since {why_no_gpu()}" * (device == "auto" and chosen.type == "cpu")
+    print(f"Scale {scale}: {lesson.benchmark}, {place}." + " Runs are shortened for testing." * lesson.shortened)
     return lesson
+
+
+def _after_an_interrupt(outcome: Any) -> None:
+    """`cl.run` adds a note of its own, since it may have a checkpoint to go on from."""
+    if isinstance(error := outcome.error_in_exec, KeyboardInterrupt) and not hasattr(error, "__notes__"):
+        print("Stopped. Run this cell again, and it starts afresh.")

@@ -26,7 +26,6 @@ class Source(NamedTuple):
     folders: tuple[str, ...]  # where it may lie in a data folder; the first is the place we advise
     patterns: tuple[str, ...]  # each must match something there
     remotes: tuple[Remote, ...] = ()
-    needs: str | None = None  # a package that cltoolkit does not install
 
 
 class DataSet(NamedTuple):
@@ -149,7 +148,7 @@ SVHN = DataSet(
                 "train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373",
                 "test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3",
             },
-        )._replace(needs="scipy"),
+        ),
         _class_folders("svhn"),
     ),
 )

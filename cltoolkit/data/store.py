@@ -1,7 +1,6 @@
 """Gets a public data set: from a data folder, else from the decoded copy in the cache, else by download."""
 
 import hashlib
-import importlib.util
 import io
 import json
 import os
@@ -82,7 +81,6 @@ def _downloaded(dataset: DataSet, problems: list[str]) -> Loaded | None:
         return None
     for source in (source for source in dataset.sources if source.remotes):
         try:
-            _check_packages(source)
             cache_folder().mkdir(parents=True, exist_ok=True)
             # Only the checked, decoded copy outlives this folder, so a bad download cannot be found later.
             with tempfile.TemporaryDirectory(".partial", "download-", cache_folder()) as folder:
@@ -115,13 +113,7 @@ def _stamp(files: list[Path]) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def _check_packages(source: Source) -> None:
-    if source.needs and importlib.util.find_spec(source.needs) is None:
-        raise ImportError(f"reading these files needs a package: pip install {source.needs}")
-
-
 def _decode(dataset: DataSet, source: Source, files: list[Path], stamp: str) -> Loaded:
-    _check_packages(source)
     content = dataset.content
     try:
         splits = source.read(content, *files)

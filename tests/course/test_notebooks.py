@@ -2,10 +2,13 @@
 
 import re
 import runpy
+import symtable
+from collections import Counter
 from pathlib import Path
 
 import nbformat
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell
 from simulated_gpu import in_child_processes
@@ -39,6 +42,20 @@ def run_on_the_simulated_gpu(notebook):
         RUNNER["execute"](notebook, CLTOOLKIT_SHORTENED="1", CLTOOLKIT_SCALE="quick", CLTOOLKIT_DEVICE="cuda")
 
 
+def test_an_interrupt_says_what_running_the_cell_again_will_do(capsys):
+    shell = InteractiveShell.instance()
+    try:
+        shell.run_cell("from cltoolkit import course\ndef stop(*_): raise KeyboardInterrupt")
+        for _ in range(2):
+            shell.run_cell("lesson = course.start(device='cpu')")
+        for cell in ("stop()", "lesson.run('finetune', epochs=1, progress=stop)"):
+            capsys.readouterr()
+            shell.run_cell(cell)
+            assert capsys.readouterr().out.count("afresh.\n") == 1
+    finally:
+        InteractiveShell.clear_instance()
+
+
 def test_a_planted_device_fault_stops_a_notebook():
     notebook = nbformat.read(ROOT / "notebooks" / "00_forgetting.ipynb", as_version=4)
     notebook.cells[2:] = [new_code_cell("lesson.prepare('finetune').network.heads[0].weight.detach().numpy()")]
@@ -47,8 +64,10 @@ def test_a_planted_device_fault_stops_a_notebook():
 
 
 @each_notebook
-def test_it_runs_on_a_gpu_and_its_explorers_and_exercises_work(path):
+def test_it_runs_on_a_gpu_and_again_from_the_bottom_up_and_its_explorers_and_exercises_work(path):
     notebook = nbformat.read(path, as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    again = [(cell, new_code_cell(cell.source)) for cell in reversed(code)]
     for index, call, solution in reversed(list(exercises(notebook))):
         notebook.cells.insert(index + 1, new_code_cell(f"_probes.try_exercise(globals(), {call!r}, {solution!r})"))
     notebook.cells.insert(0, new_code_cell("import kernel_probes as _probes"))
@@ -56,10 +75,39 @@ def test_it_runs_on_a_gpu_and_its_explorers_and_exercises_work(path):
     notebook.cells += [
         new_code_cell(f"_probes.try_wrong_answers({str(HERE / 'wrong_answers' / f'{path.stem}.py')!r})"),
         new_code_cell("_probes.work_explorers()"),
+        *(second for _, second in again),
     ]
     run_on_the_simulated_gpu(notebook)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    steady = [(first, second) for first, second in again if "timing" not in first.metadata.get("tags", ())]
+    assert not [first.source for first, second in steady if shown(first) != shown(second)], "these cells changed"
+
+
+def shown(cell):
+    """A cell's text and pictures."""
+    data = [output.get("data", {}) for output in cell.outputs]
+    text = "".join(output.get("text", "") for output in cell.outputs)
+    return text, [(each.get("text/plain"), each.get("image/png")) for each in data if each.get("text/plain")]
+
+
+def bound_and_inherited(source):
+    """The global names that a cell binds, and those that it takes from other cells."""
+    top = symtable.symtable(source, "cell", "exec")
+    scopes, read = [top], set()
+    for scope in scopes:
+        scopes += scope.get_children()
+        read |= {each.get_name() for each in scope.get_symbols() if each.is_referenced() and each.is_global()}
+    bound = {each.get_name() for each in top.get_symbols() if each.is_assigned() or each.is_imported()}
+    return bound, read - bound
+
+
+@each_notebook
+def test_a_name_that_passes_between_cells_has_one_meaning(path):
+    """Otherwise running an earlier cell again would change what a later one computes."""
+    cells = [bound_and_inherited(cell.source) for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    bindings = Counter(name for bound, _ in cells for name in bound)
+    assert not {name for _, inherited in cells for name in inherited if bindings[name] > 1}
 
 
 @each_notebook

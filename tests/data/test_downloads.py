@@ -58,12 +58,12 @@ def server(monkeypatch):
         server.shutdown()
 
 
-def dataset(*urls, checksums=True, needs=None):
+def dataset(*urls, checksums=True):
     def remote(url, name):
         return Remote(name, f"{url}/{name}", f"sha256:{hashlib.sha256(FILES[name]).hexdigest()}" if checksums else None)
 
     mirrors = [tuple(remote(url, name) for name in FILES) for url in urls]
-    found = tuple(Source("IDX", formats.idx, ("toy",), tuple(FILES), remotes, needs) for remotes in mirrors)
+    found = tuple(Source("IDX", formats.idx, ("toy",), tuple(FILES), remotes) for remotes in mirrors)
     return DataSet("Toy", Content((1, 28, 28), ("even", "odd"), (100, 100)), found)
 
 
@@ -145,9 +145,7 @@ def test_with_no_connection_the_advice_names_files_and_folder_and_works(server, 
     assert server.requests == []
 
 
-def test_nothing_is_requested_when_offline_or_when_a_package_is_missing(server, monkeypatch):
-    with pytest.raises(FileNotFoundError, match="pip install absent_package"):
-        store.fetch(dataset(f"{server.url}/good", needs="absent_package"))
+def test_nothing_is_requested_when_offline(server, monkeypatch):
     monkeypatch.setenv("CLTOOLKIT_OFFLINE", "1")
     with pytest.raises(FileNotFoundError, match="CLTOOLKIT_OFFLINE"):
         store.fetch(dataset(f"{server.url}/good"))
