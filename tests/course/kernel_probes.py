@@ -25,7 +25,12 @@ def try_exercise(namespace, call, solution):
 
 
 def try_wrong_answers(path):
-    cases = runpy.run_path(path)["WRONG"]
+    answers = runpy.run_path(path)
+    cases = answers["WRONG"]
+    for check, answer, *more in answers["RIGHT"]:
+        assert (verdict := check(answer, *more)), f"{answer.__name__}, which is right: {verdict}"
+    few = [check.__name__ for check in checks_used if [each[0] for each in answers["RIGHT"]].count(check) < 2]
+    assert not few, f"{path} needs two other right answers for {few}"
     for check, answer, phrase, *more in cases:
         verdict = check(answer, *more)
         assert verdict.state == "wrong" and phrase in verdict.message, f"{answer.__name__}, for {phrase!r}: {verdict}"
