@@ -26,7 +26,7 @@ OF_SPACES = ("angles", "interference")
 LOOSE_EPSILON = 0.94
 GPM_ZETAS = (1e-2, 0.1)
 SD_DIALS: dict[str, tuple[float, ...]] = {
-    "epsilon": (0.8, 0.94, 0.99),
+    "epsilon": (0.8, 0.9, 0.94, 0.97, 0.99),
     "zeta": (1e-6, 5e-5, 1e-2, 0.1),
 }  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
