@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from cltoolkit import plots
-from cltoolkit.course import Lesson, choice, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course import Lesson, Mistake, choice, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import (
     BUNDLED,
     CIFAR,
@@ -140,32 +140,58 @@ def _label(axes: Axes, run: Result, setting: str, colour: str, offset: tuple[int
 
 @exercise
 def check_leading(answer: Callable[[Tensor, Tensor, float], Tensor]) -> str:
-    for rank, epsilon in ((5, 0.9), (7, 0.6), (3, 0.99999)):
-        space = random_basis(9, rank)
-        X = torch.randn(40, 9, dtype=torch.float64, device="cpu") * 0.55 ** torch.arange(9, device="cpu")
+    # d, k, n, ε, and the inputs' size and decay
+    cases = [(9, 5, 40, 0.9, 1.0, 0.55), (9, 7, 40, 0.6, 1.0, 0.7), (9, 3, 40, 0.99999, 1.0, 0.55)]
+    cases += [
+        (14, 10, 6, 0.97, 1e-3, 0.8),
+        (30, 12, 80, 0.8, 200.0, 0.9),
+        (6, 6, 30, 0.05, 1.0, 0.6),
+        (5, 1, 9, 0.5, 1, 1),
+    ]
+    for dim, rank, rows, epsilon, size, decay in cases:
+        space = random_basis(dim, rank)
+        X = size * (torch.randn(rows, dim, dtype=torch.float64, device="cpu") + 0.5)
+        X *= decay ** torch.arange(dim, device="cpu")
         energies, turn = eigen(space.T @ X.T @ X @ space)
-        count = energy_cut(energies, epsilon)
+        count, ranked, centred = energy_cut(energies, epsilon), space @ turn, (X - X.mean(0)) @ space
+        spread, centred_turn = eigen(centred.T @ centred)
+        of_all = min(rank, int((energies.cumsum(0) < epsilon * X.square().sum()).sum()) + 1)
         mistakes = {
+            "That is the whole space. Keep only as many directions as ε needs.": space,
             "You kept the first columns of the basis. Their order means nothing: turn them first.": space[:, :count],
             "Those are X's strongest directions anywhere. Stay inside the space.": eigen(X.T @ X)[1][:, :count],
-            "Energy is the square of a singular value.": space @ turn[:, : energy_cut(energies.sqrt(), epsilon)],
-            "Those are the weakest directions. `eigh` sorts upwards.": space @ turn[:, rank - count :],
+            "Energy is the square of a singular value.": ranked[:, : energy_cut(energies.sqrt(), epsilon)],
+            "Those are the weakest directions. `eigh` sorts upwards.": ranked[:, rank - count :],
+            "You stop just short of ε. Keep the direction that crosses it.": ranked[:, : count - 1],
+            "ε is a share of X's energy inside the space, and not of all its energy.": ranked[:, :of_all],
+            "That is one direction more than ε needs.": ranked[:, : count + 1],
+            "Do not centre X. The weights see its mean too.": space @ centred_turn[:, : energy_cut(spread, epsilon)],
         }
-        expect_same_space(answer(space, X, epsilon), space @ turn[:, :count], mistakes, f"ε = {epsilon}")
+        got = answer(space.clone(), X.clone(), epsilon)
+        if rank < dim and tuple(getattr(got, "shape", ())) == (rank, count):
+            raise Mistake("Those are coordinates within the space. Multiply by `space` to come back.")
+        expect_same_space(got, ranked[:, :count], mistakes, f"a space of {rank} in {dim} dimensions and ε = {epsilon}")
     return "The library does the same, from a small summary of the old tasks' energy in place of X."
 
 
 @exercise
 def check_soft_project(answer: Callable[[Tensor, Tensor, Tensor, float, float], Tensor]) -> str:
-    for shared, residual, zeta_I, zeta_R in ((2, 3, 0.01, 0.2), (0, 4, 0.0, 0.5), (3, 0, 0.1, 0.3), (2, 2, 0.0, 0.0)):
-        G, both = torch.randn(4, 8, dtype=torch.float64, device="cpu"), random_basis(8, shared + residual)
+    # G's shape, dim I, dim R and the two ζ
+    cases = [((4, 8), 2, 3, 0.01, 0.2), ((4, 8), 0, 4, 0.0, 0.5), ((6, 6), 3, 0, 0.1, 0.3), ((4, 8), 2, 2, 0.0, 0.0)]
+    cases += [((1, 5), 1, 4, 0.7, 0.2), ((12, 7), 2, 1, 1.0, 1.0), ((3, 11), 4, 4, 1e-6, 5e-5)]
+    for shape, shared, residual, zeta_I, zeta_R in cases:
+        G, both = torch.randn(shape, dtype=torch.float64, device="cpu"), random_basis(shape[1], shared + residual)
         I, R = both[:, :shared], both[:, shared:]  # noqa: E741
         in_I, in_R = G @ I @ I.T, G @ R @ R.T
         mistakes = {
             "ζ is the share that gets through, so the share to subtract is 1 − ζ.": G - zeta_I * in_I - zeta_R * in_R,
             "The two ζ are swapped.": G - (1 - zeta_R) * in_I - (1 - zeta_I) * in_R,
             "You blocked both spaces fully, as GPM does. Let a share ζ through.": G - in_I - in_R,
+            "R is left open. It has a term of its own.": G - (1 - zeta_I) * in_I,
+            "Each space has a ζ of its own.": G - (1 - zeta_I) * (in_I + in_R),
+            "That is only what leaks. The free part of G goes through whole.": zeta_I * in_I + zeta_R * in_R,
         }
-        wanted = G - (1 - zeta_I) * in_I - (1 - zeta_R) * in_R
-        expect(answer(G.clone(), I, R, zeta_I, zeta_R), wanted, mistakes, f"dim I = {shared} and dim R = {residual}")
+        wanted, given = G - (1 - zeta_I) * in_I - (1 - zeta_R) * in_R, G.clone()
+        case = f"dim I = {shared}, dim R = {residual} and ζ = {zeta_I:g} and {zeta_R:g}"
+        expect(answer(given, I.clone(), R.clone(), zeta_I, zeta_R), wanted, mistakes, case, tolerance=3e-6)
     return "With both ζ at 0 it is API Eq. 3 again."

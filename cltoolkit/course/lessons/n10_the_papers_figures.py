@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
 from cltoolkit import figures, plots
@@ -22,6 +23,8 @@ from cltoolkit.figures.retraining import missing_jobs
 from cltoolkit.results import Result
 
 _VIEWS = {"side by side": "both", "recorded": "recorded", "yours": "yours"}
+_UNCLEAR = "cannot be told"
+_PRAISE = "“Cannot be told” is a result too. It says that more seeds, or a larger scale, are needed."
 _SHRUNK = 5 / 6  # the scale of two figures that stand side by side
 _LETTERS_ACROSS = 60  # one of them, beside its legend
 
@@ -127,10 +130,76 @@ def _own_settings(job: Job) -> str:
     return ", ".join(f"{name}={value}" for name, value in chosen.items() if name not in ("tasks", "measure"))
 
 
+def _scores(count: int, size: float) -> Tensor:
+    return 70 + size * torch.randn(count, dtype=torch.float64, device="cpu")
+
+
+def _two_numbers(got: Any) -> list[float]:
+    try:
+        gap, error = map(float, got)
+    except (TypeError, ValueError):
+        raise Mistake("Return two numbers: the gap, and its standard error.") from None
+    return [gap, error]
+
+
+@exercise
+def check_paired_gap(answer: Callable[[Tensor, Tensor], tuple[float, float]]) -> str:
+    for count, lead, size in ((3, 1.0, 1.0), (8, -2.0, 4.0), (2, 0.3, 0.1), (5, 0.0, 1.0)):
+        second = _scores(count, size)
+        first = second + lead + _scores(count, size / 3) - 70
+        gaps = first - second
+        gap, error, apart = gaps.mean(), gaps.std() / count**0.5, ((first.var() + second.var()) / count).sqrt()
+        mistakes = {
+            "That treats the runs as independent. Subtract seed by seed first, and their shared luck cancels.": (
+                gap,
+                apart,
+            ),
+            "That is the spread of single differences. A mean of n is steadier, by √n.": (gap, gaps.std()),
+            "Divide the standard deviation by √n, and not by n.": (gap, gaps.std() / count),
+            "Your s divides by n, as NumPy's does unasked. It needs n − 1.": (gap, gaps.std(correction=0) / count**0.5),
+            "That is the variance of the mean. Take its root.": (gap, error**2),
+            "The gap is first minus second, with its sign.": (-gap, error),
+        }
+        expect(_two_numbers(answer(first, second)), (gap, error), mistakes, f"{count} seeds")
+    return "To halve that error you need four times the seeds."
+
+
+@exercise
+def check_paired_verdict(answer: Callable[[float, float, int], str]) -> str:
+    for seeds in (3, 2, 5, 8, 30):
+        reach = float(stdtrit(seeds - 1, 0.975))
+        hint = f"With {seeds} seeds the 95 % interval has {seeds - 1} degrees of freedom, and reaches {reach:.2f}"
+        _try_verdicts(lambda gap, error, seeds=seeds: answer(gap, error, seeds), reach, hint)  # type: ignore[misc]
+    return _PRAISE
+
+
+def _try_verdicts(answer: Callable[[float, float], str], reach: float, hint: str) -> None:
+    for error in (1.0, 0.02, 7.0):
+        for place, wanted, reason in (
+            (1.5, HOLDS, "is above zero"),
+            (-1.5, FAILS, "is below zero"),
+            (-0.25, UNCLEAR, "holds zero, and gains too"),
+            (0.99, UNCLEAR, "holds zero"),
+            (-0.99, UNCLEAR, "holds zero"),
+            (1.01, HOLDS, "is above zero"),
+            (-1.01, FAILS, "is below zero"),
+            (0.0, UNCLEAR, "holds zero"),
+        ):
+            got = answer(gap := place * reach * error, error)
+            if not isinstance(got, str) or got not in (HOLDS, FAILS, UNCLEAR, _UNCLEAR):
+                raise Mistake(f"Return exactly {HOLDS!r}, {FAILS!r} or {_UNCLEAR!r}, and not {got!r}.")
+            if got.replace(UNCLEAR, _UNCLEAR) != wanted.replace(UNCLEAR, _UNCLEAR):
+                raise Mistake(
+                    f"For a gap of {gap:.3g} with a standard error of {error:g}, you said {got!r}. "
+                    f"{hint} standard errors each way, so it {reason}."
+                )
+
+
+# The first release's notebook treats the runs as independent, and students' copies call these two.
 @exercise
 def check_gap(answer: Callable[[Tensor, Tensor], tuple[float, float]]) -> str:
-    for counts in ((3, 3), (5, 2)):
-        first, second = (70 + torch.randn(count, dtype=torch.float64, device="cpu") for count in counts)
+    for counts, size in (((3, 3), 1.0), ((5, 2), 4.0), ((2, 8), 0.1), ((4, 6), 1.0)):
+        first, second = _scores(counts[0], size) + size * (counts[0] - 3), _scores(counts[1], size)
         gap, errors = first.mean() - second.mean(), [runs.std() / len(runs) ** 0.5 for runs in (first, second)]
         mistakes = {
             "That is the spread of single runs. A mean of n is steadier, by √n.": (
@@ -139,21 +208,12 @@ def check_gap(answer: Callable[[Tensor, Tensor], tuple[float, float]]) -> str:
             ),
             "Independent errors add as squares.": (gap, errors[0] + errors[1]),
         }
-        got = answer(first, second)
+        got = _two_numbers(answer(first, second))
         expect(got, (gap, errors[0].hypot(errors[1])), mistakes, f"{counts[0]} and {counts[1]} seeds")
-    return "To halve that error you need four times the seeds."
+    return "That is right for independent runs. For runs that share their seeds, take the error of the differences."
 
 
 @exercise
 def check_verdict(answer: Callable[[float, float], str]) -> str:
-    cases = {
-        (3.0, 1.0): (HOLDS, "The whole interval is above zero."),
-        (-3.0, 1.0): (FAILS, "The whole interval is below zero."),
-        (1.5, 1.0): (UNCLEAR, "The interval reaches two standard errors each way, so it holds zero."),
-        (-0.5, 1.0): (UNCLEAR, "A small negative gap is no evidence against the claim: the interval holds gains too."),
-    }
-    for (gap, error), (wanted, reason) in cases.items():
-        got = answer(gap, error)
-        if not (isinstance(got, str) and len(got) > 3 and wanted.startswith(got)):
-            raise Mistake(f"For a gap of {gap} with a standard error of {error}, you said {got!r}. {reason}")
-    return "“Cannot be told” is a result too. It says that more seeds, or a larger scale, are needed."
+    _try_verdicts(answer, 2.0, "The interval reaches two")
+    return _PRAISE
