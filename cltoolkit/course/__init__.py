@@ -2,7 +2,7 @@
 
 from cltoolkit.aliases import keep_old_paths
 from cltoolkit.course.controls import choice, slider
-from cltoolkit.course.exercise import Mistake, Verdict, exercise, expect, expect_same_space, random_basis
+from cltoolkit.course.exercise import Mistake, Verdict, attempt, exercise, expect, expect_same_space, random_basis
 from cltoolkit.course.explorer import Explorer
 from cltoolkit.course.lesson import Lesson, start
 
@@ -11,6 +11,7 @@ __all__ = [
     "Lesson",
     "Mistake",
     "Verdict",
+    "attempt",
     "choice",
     "exercise",
     "expect",

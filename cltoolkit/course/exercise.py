@@ -1,5 +1,6 @@
 """The base of every exercise check. A check tries the student's function, and never stops the notebook."""
 
+import copy
 import html
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -70,6 +71,27 @@ def _other_streams_seeded() -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def attempt(answer: Callable[..., Any], case: str, *arguments: Any) -> Any:
+    """What `answer` returns for copies of `arguments`, which it must leave as they are. An error names the `case`."""
+    given = copy.deepcopy(arguments)
+    try:
+        got = answer(*given)
+    except (NotImplementedError, Mistake):
+        raise
+    except Exception as error:
+        raise Mistake(f"For {case}, your function raised {type(error).__name__}: {error}") from error
+    try:
+        for before, after in zip(arguments, given, strict=True):
+            if isinstance(before, Tensor | np.ndarray | list):
+                torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)
+    except AssertionError:
+        raise Mistake(
+            "Your function changed an argument, which its caller still needs. "
+            "Write `a = a - b`, and not `a -= b` or `a[i] = b`, or work on a copy."
+        ) from None
+    return got
 
 
 def expect(

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from cltoolkit.checks import check_name
@@ -23,7 +22,8 @@ EQUAL_CHANNELS = (1, 2, 3)
 EPSILON_TASKS = 3
 SD_TASKS = 10  # after these, I has swallowed R, and R's settings have nothing to act on
 OF_SPACES = ("angles", "interference")
-LOOSE_EPSILON = 0.94
+LOOSE_EPSILON = 0.94  # what SD gives to R
+TRIAL_VALIDATION = 0.1  # twice the usual share, since it decides
 GPM_ZETAS = (1e-2, 0.1)
 SD_DIALS: dict[str, tuple[float, ...]] = {
     "epsilon": (0.8, 0.9, 0.94, 0.97, 0.99),
@@ -124,14 +124,6 @@ def trgp_ablations(benchmark: str) -> list[Job]:
     return [job for half in ("soften", "approximate") for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
 
 
-def more_seeds(benchmark: str) -> list[Job]:
-    """The studies behind the scoreboard's ablations with three seeds, and GPM at the ε that SD gives to R."""
-    studies = (equal_growth, sd_ablations, interference, sd_dials, trgp_ablations)
-    jobs = [job for declared in studies for job in declared(benchmark)]
-    jobs += grid(["gpm", "trgp", "trgp+sd"], benchmark, tasks=SD_TASKS) + grid("gpm", benchmark, epsilon=LOOSE_EPSILON)
-    return list({each.name: each for job in jobs for seed in SEEDS for each in [replace(job, seed=seed)]}.values())
-
-
 def baselines(benchmark: str) -> list[Job]:
     """Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1)."""
     methods = ("finetune", *BASELINES)
@@ -161,9 +153,9 @@ def sd_readings(benchmark: str) -> list[Job]:
 
 def sd_choices(benchmark: str) -> list[Job]:
     """GPM+SD with one of our readings of its paper changed at a time, beside GPM at two thresholds."""
-    trial: dict[str, Any] = {"seeds": SEEDS, "validation": 0.1}  # twice the usual share, since it decides
+    trial: dict[str, Any] = {"seeds": SEEDS, "validation": TRIAL_VALIDATION}
     jobs = [job for reading in SD_READINGS for job in grid("gpm+sd", benchmark, **trial, **reading)]
-    return jobs + grid("gpm", benchmark, vary={"epsilon": (0.97, 0.94)}, **trial)
+    return jobs + grid("gpm", benchmark, vary={"epsilon": (0.97, LOOSE_EPSILON)}, **trial)
 
 
 def baseline_settings(benchmark: str) -> list[Job]:
@@ -198,7 +190,7 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(more_seeds, baselines, headline, sd_readings, sd_choices),
+        *(baselines, headline, sd_readings, sd_choices),
         *(angles, rates, thresholds, baseline_settings),
     )
 }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cltoolkit.experiments.studies import EQUAL_CHANNELS, LOOSE_EPSILON, SLOW
+from cltoolkit.experiments.studies import EQUAL_CHANNELS, LOOSE_EPSILON, SLOW, TRIAL_VALIDATION
 from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, variant
 from cltoolkit.figures.published import published, published_table
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, SUPER, Need
@@ -129,6 +129,7 @@ def _api_claims(scale: str) -> list[Claim]:
 def _sd_claims(scale: str) -> list[Claim]:
     both, leak = variant(scale, "gpm+sd"), dials(scale)["zeta"][-1]
     leaks = ("zeta_residual", "zeta_shared")
+    trial = {"validation": TRIAL_VALIDATION} if scale == "laptop" else {}  # the runs of the study sd-choices
     return [
         Claim(
             "Steps in I interfere more than steps in R",
@@ -151,7 +152,7 @@ def _sd_claims(scale: str) -> list[Claim]:
             f"SD also beats GPM at ε = {LOOSE_EPSILON:g}",  # our check: protecting less might be all it takes
             "gap in ACC",
             None,
-            [Need("gpm+sd"), Need("gpm", CIFAR, {"epsilon": LOOSE_EPSILON})],
+            [Need("gpm+sd", CIFAR, trial), Need("gpm", CIFAR, trial | {"epsilon": LOOSE_EPSILON})],
             _gap_in("acc"),
         ),
         Claim(

@@ -1,13 +1,13 @@
 """Notebook 00: forgetting, and how it is measured."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.patches import Rectangle
 
 from cltoolkit import plots
-from cltoolkit.course import Explorer, Lesson, choice, exercise, expect, slider
+from cltoolkit.course import Explorer, Lesson, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import TRAINED_KEY, having, mark_trained, unused_seed
 from cltoolkit.course.explorer import Progress
 from cltoolkit.course.training import TRAIN_ON_BUNDLED
@@ -105,41 +105,55 @@ class LearningRateExplorer(Explorer):
         return self.lesson.run("finetune", lr=lr, seed=seed, progress=progress)
 
 
-def _example_matrix(tasks: int) -> np.ndarray:
-    values = np.random.default_rng(tasks).uniform(20, 90, (tasks, tasks))
-    return np.where(np.tri(tasks, dtype=bool), values, np.nan)
+def _example_matrices() -> Iterator[tuple[np.ndarray, str]]:
+    """Accuracy matrices in which some tasks gain and some lose, each with its description."""
+    for tasks, drift, unit in ((7, -15, 1), (2, -30, 1), (3, 20, 1), (12, 0, 1), (20, -10, 0.01), (41, -5, 1)):
+        values = np.random.default_rng(tasks).uniform(35, 75, (tasks, tasks)) + drift * np.tri(tasks, k=-1)
+        case = f"{tasks} tasks" + ", with accuracies between 0 and 1" * (unit != 1)
+        yield np.where(np.tri(tasks, dtype=bool), unit * values, np.nan), case
+    yield np.where(np.tri(4, dtype=bool), [80.0, 0.0, 100.0, 60.0], np.nan), "4 tasks and no forgetting"
+    yield np.where(np.tri(3, dtype=bool), 90 * np.eye(3), np.nan), "3 tasks that each fall to 0 %"
 
 
 @exercise
 def check_bwt(answer: Callable[[np.ndarray], float]) -> str:
-    for tasks in (5, 2, 12):
-        A = _example_matrix(tasks)
-        wanted = backward_transfer(A)
+    for A, case in _example_matrices():
+        wanted, changes = backward_transfer(A), A[-1] - A.diagonal()
         mistakes = {
             "The sign is reversed. Forgetting makes BWT negative: final minus just learned.": -wanted,
             "You averaged over all T tasks. The last has had no chance to be forgotten, so divide by T − 1.": (
-                wanted * (tasks - 1) / tasks
+                changes.mean()
             ),
-            "That is the sum of the changes. BWT is their mean.": wanted * (tasks - 1),
+            "That is the sum of the changes. BWT is their mean.": changes.sum(),
+            "Those are the tasks' changes. BWT is one number, their mean.": changes[:-1],
+            "You left out the first task. It is the last one that has had no chance to be forgotten.": (
+                changes[1:].mean()
+            ),
             "You compared with each task's best accuracy. BWT compares with the diagonal.": (
                 (A[-1] - np.nanmax(A, axis=0))[:-1].mean()
             ),
+            "You counted only the losses. A task that improves raises BWT.": changes[:-1].clip(max=0).mean(),
+            "Keep each change's sign: a gain makes up for a loss.": -np.abs(changes[:-1]).mean(),
+            "That is only the first task's change. BWT is the mean over all but the last.": changes[0],
             "You read above the diagonal, which holds NaN. The final accuracies are the last row, A[-1].": np.nan,
         }
-        expect(answer(A.copy()), wanted, mistakes, f"{tasks} tasks")
+        expect(attempt(answer, case, A), wanted, mistakes, case)
     return "That is the number that `result.bwt` reports."
 
 
 @exercise
 def check_just_learned(answer: Callable[[float, float, int], float]) -> str:
-    for tasks in (5, 2, 20):
-        A = _example_matrix(tasks)
-        acc, bwt, share = average_accuracy(A), backward_transfer(A), (tasks - 1) / tasks
+    for A, _ in _example_matrices():
+        acc, bwt, share = average_accuracy(A), backward_transfer(A), (len(A) - 1) / len(A)
         mistakes = {
             "Close, but BWT is a mean over T − 1 tasks and ACC over T, so BWT needs a factor.": acc - bwt,
             "BWT is what happened after learning. To go back in time, subtract it.": acc + share * bwt,
             "To go back in time, subtract BWT; and mind that it is a mean over only T − 1 tasks.": acc + bwt,
             "The factor is upside down. Undo BWT's mean first (× (T − 1)), then divide by T.": acc - bwt / share,
+            "The factor belongs to BWT alone. ACC is a mean over T tasks already.": (acc - bwt) * share,
+            "That is the sum of the diagonal. Divide it by T.": A.trace(),
+            "That is ACC, the accuracy at the end. BWT says how much has changed since.": acc,
         }
-        expect(answer(acc, bwt, tasks), A.diagonal().mean(), mistakes, f"{tasks} tasks")
+        case = f"acc = {acc:.4g}, bwt = {bwt:.4g} and T = {len(A)}"
+        expect(attempt(answer, case, acc, bwt, len(A)), A.diagonal().mean(), mistakes, case)
     return "You can now read a method's plasticity from any table that prints ACC and BWT."

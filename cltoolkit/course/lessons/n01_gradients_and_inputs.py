@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
 from cltoolkit import plots
-from cltoolkit.course import Explorer, Mistake, choice, exercise, expect, random_basis, slider
+from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, random_basis, slider
 from cltoolkit.course.sketch import Sketch, direction
 from cltoolkit.models import input_rows
 
@@ -160,41 +160,79 @@ class ProjectionExplorer(Explorer):
         return f"ĝ = g − MMᵀg keeps {100 * np.linalg.norm(kept):.0f} % of the gradient's length."
 
 
+# The images' shape, the filters, what differs from a plain 3 × 3 layer, and advice if an answer first fails there.
+_CONVOLUTIONS: tuple[tuple[tuple[int, ...], int, dict[str, Any], str], ...] = (
+    ((3, 2, 8, 8), 4, {}, ""),
+    ((5, 3, 7, 10), 2, {}, "Take every size from the arguments. Height and width may differ."),
+    ((1, 1, 3, 3), 1, {}, "A size may be 1, and squeeze() would drop it."),
+    ((2, 3, 9, 9), 4, {"kernel_size": 5}, "Take the window's size from conv.kernel_size."),
+    ((2, 3, 6, 6), 4, {"kernel_size": (1, 4)}, "A window need not be square: use both numbers of conv.kernel_size."),
+    ((3, 2, 8, 8), 4, {"stride": 2}, "Cut the patches with the layer's stride. Give unfold its options by name."),
+    ((3, 2, 8, 8), 4, {"padding": 1}, "Cut the patches with the layer's padding."),
+    ((3, 2, 8, 8), 4, {"dilation": 2}, "Cut the patches with the layer's dilation."),
+    (
+        (2, 2, 11, 9),
+        3,
+        {"kernel_size": (2, 3), "stride": (3, 1), "padding": (0, 2), "dilation": (1, 3), "bias": True},
+        "Stride, padding and dilation may come together, and each is a pair: one for the height, one for the width.",
+    ),
+)
+
+
+def _refuse_autograd(_: Tensor) -> None:
+    raise Mistake("That asks autograd. Build the gradient yourself, as ΔᵀX.")
+
+
 @exercise
+@torch.enable_grad()
 def check_conv_gradient(answer: Callable[[nn.Conv2d, Tensor, Tensor], Tensor]) -> str:
-    for options in ({}, {"stride": 2}, {"padding": 1}, {"dilation": 2}):
-        conv = nn.Conv2d(2, 4, 3, bias=False, device="cpu", **options)  # type: ignore[arg-type]
-        images = torch.randn(3, 2, 8, 8, device="cpu")
+    def without_autograd(conv: nn.Conv2d, images: Tensor, delta: Tensor) -> Tensor:
+        conv.weight.register_hook(_refuse_autograd)
+        return answer(conv, images, delta)
+
+    for shape, filters, options, advice in _CONVOLUTIONS:
+        conv = nn.Conv2d(shape[1], filters, device="cpu", **{"kernel_size": 3, "bias": False, **options})
+        images = torch.randn(shape, device="cpu")
         outputs = conv(images)
         delta = torch.randn_like(outputs)
         (wanted,) = torch.autograd.grad(outputs, conv.weight, delta)
-        try:
-            got = answer(conv, images, delta)
-        except NotImplementedError:
-            raise
-        except RuntimeError as error:
-            if not options:
-                raise
-            raise Mistake(f"It works until the layer has a {next(iter(options))}. Pass that to unfold too.") from error
+        X, rows = input_rows(conv, images), wanted.flatten(1)
         mistakes = {
-            "The numbers are right. Give them the weight's shape, with .view_as(conv.weight).": wanted.flatten(1),
+            "The numbers are right. Give them the weight's shape, with .view_as(conv.weight).": rows,
             "You took the mean over the images. Any 1/n is in delta already, so sum.": wanted / len(images),
+            "You took the mean over the patches. Each adds its part to the gradient, so sum.": wanted / len(X),
+            "That is XᵀΔ, reshaped. The gradient has a row for each filter: ΔᵀX.": rows.T.reshape(wanted.shape),
+            "That is the direction of the step. The gradient has the other sign.": -wanted,
+            "Your window is flipped. PyTorch's convolution does not flip it.": wanted.flip(2, 3),
             "Rows of Δ and X do not match: delta's channels must come last before you reshape it.": (
-                (delta.reshape(-1, 4).T @ input_rows(conv, images)).view_as(wanted)
+                (delta.reshape(-1, filters).T @ X).view_as(wanted)
             ),
         }
-        expect(got, wanted, mistakes, f"a layer with {options or 'the defaults'}", tolerance=1e-3)
+        case = f"{conv} and images of shape {shape}"
+        try:
+            expect(attempt(without_autograd, case, conv, images, delta), wanted, mistakes, case, tolerance=1e-3)
+        except Mistake as mistake:
+            raise Mistake(f"{advice} {mistake}".strip()) from mistake
     return "That is autograd's answer: to its weight, a convolution is a linear layer on patches."
 
 
 @exercise
 def check_project(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for outputs, dim, rank in ((6, 6, 2), (4, 7, 3), (3, 5, 0), (3, 5, 5)):
-        G, M = torch.randn(outputs, dim, dtype=torch.float64, device="cpu"), random_basis(dim, rank)
-        mistakes = {"That is the part inside M, which does the harm. Subtract it from G.": G @ M @ M.T}
+    cases = ((6, 6, 2, 1), (4, 7, 3, 1), (9, 4, 1, 1e3), (1, 8, 6, 1), (30, 50, 30, 1e-4), (3, 5, 0, 1), (3, 5, 5, 1))
+    for outputs, dim, rank, scale in cases:
+        G, M = scale * torch.randn(outputs, dim, dtype=torch.float64, device="cpu"), random_basis(dim, rank)
+        inside = G @ M @ M.T
+        mistakes = {
+            "That is the part inside M, which does the harm. Subtract it from G.": inside,
+            "You added the part inside M. Subtract it.": G + inside,
+            "The sign is reversed: it is G less its shadow.": inside - G,
+            "Those are the rows' coordinates in M. Multiply by M.T to get the shadow, and subtract that.": G @ M,
+            "You removed only M's first direction. Remove them all.": G - G @ M[:, :1] @ M[:, :1].T,
+        }
         if outputs == dim:
             mistakes["You projected G's columns. The inputs' space is that of its rows: put M on the right."] = (
                 G - M @ M.T @ G
             )
-        expect(answer(G.clone(), M), G - G @ M @ M.T, mistakes, f"G of shape {tuple(G.shape)} and {rank} directions")
+        case = f"G of shape {tuple(G.shape)}, with entries of about {scale:g}, and M of shape {tuple(M.shape)}"
+        expect(attempt(answer, case, G, M), G - inside, mistakes, case, tolerance=1e-5 * scale)
     return "It also holds at both ends: an empty M changes nothing, and a full M leaves nothing."

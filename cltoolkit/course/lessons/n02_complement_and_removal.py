@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from cltoolkit import plots, subspace
-from cltoolkit.course import Explorer, Mistake, choice, exercise, expect_same_space, random_basis, slider
+from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect_same_space, random_basis, slider
 from cltoolkit.course.sketch import Sketch, direction
 
 ZERO = 1e-9  # a singular value below this is rounding
 NAMES = ("u₁", "u₂", "u₃")
+_EMPTY_SLICE = "If you count from the end, mind that [:, -0:] is everything and [:, :-0] is nothing."
 
 
 def _frame_values(axes: Axes, title: str) -> None:
@@ -120,32 +121,47 @@ class RemovalExplorer(Explorer):
 
 @exercise
 def check_complement(answer: Callable[[Tensor], Tensor]) -> str:
-    for dim, rank in ((7, 2), (5, 4), (4, 0), (4, 4)):
-        M = random_basis(dim, rank)
-        got = answer(M.clone())
-        if rank == 2 and getattr(got, "shape", None) == (dim, 0):
-            raise Mistake("You got no columns. A reduced SVD drops the ones you need: use full_matrices=True.")
+    for dim, rank in ((7, 2), (5, 4), (6, 3), (2, 1), (40, 13), (4, 0), (4, 4)):
+        M, case = random_basis(dim, rank), f"M of shape {(dim, rank)}"
+        got, U = attempt(answer, case, M), torch.linalg.svd(M).U
+        if 0 < rank < dim and getattr(got, "shape", None) == (dim, 0):
+            raise Mistake(
+                f"For {case}, you got no columns. A reduced SVD drops the ones you need: use full_matrices=True. "
+                "Then count the columns, since S lists no zeros."
+            )
         mistakes = {
             "That is M's own space. The complement is in the last columns of U, not the first.": M,
-            "You took the last m columns. The complement has d − m.": torch.linalg.svd(M).U[:, dim - rank :],
+            "You took the last m columns. The complement has d − m.": U[:, dim - rank :],
+            "You took the first d − m columns. The complement is in the last.": U[:, : dim - rank],
+            "That is the projector onto M⊥. A basis of it has only d − m columns.": U[:, rank:] @ U[:, rank:].T,
         }
-        expect_same_space(got, subspace.complement(M), mistakes, f"{rank} directions in {dim} dimensions")
+        if rank in (0, dim):  # here those slips cannot be told apart
+            mistakes = {f"For {case}, your basis should have {dim - rank} columns. {_EMPTY_SLICE}": M}
+        expect_same_space(got, subspace.complement(M), mistakes, case)
+    axes, case = torch.eye(5, dtype=torch.float64, device="cpu"), "an M that lies along the first two axes"
+    expect_same_space(attempt(answer, case, axes[:, :2]), axes[:, 2:], case=case)
     return "It also turns nothing into everything, and everything into nothing."
 
 
 @exercise
 def check_remove(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for dim, outer, inner in ((8, 5, 2), (6, 6, 1), (6, 3, 0), (6, 3, 3)):
-        M = random_basis(dim, outer)
+    for dim, outer, inner in ((8, 5, 2), (6, 6, 1), (3, 2, 1), (40, 25, 19), (6, 3, 0), (6, 3, 3), (4, 0, 0)):
+        M, case = random_basis(dim, outer), f"{inner} of {outer} directions"
         N = M @ random_basis(outer, inner)  # inside M, but none of its columns
-        got, left = answer(M.clone(), N), M - N @ N.T @ M
+        left = M - N @ N.T @ M
+        U = torch.linalg.svd(left, full_matrices=False).U
         mistakes = {
             "M − NNᵀM spans the right space, but its columns are not a basis. Take its SVD.": left,
-            "You kept all m columns. Rounding makes zeros slightly positive, so cut at 0.5, not at 0.": (
-                torch.linalg.svd(left, full_matrices=False).U
-            ),
+            f"For {case}, you kept all m columns. Rounding makes zeros slightly positive, so cut at 0.5.": U,
+            "You kept the columns whose singular value is 0. The ones mark what is left.": U[:, outer - inner :],
+            "You kept n columns. Taking n directions out of m leaves m − n.": U[:, :inner],
             "You dropped columns of M. But N need not be any of them: it only lies in their span.": M[:, inner:],
             "That is all of N's complement. Keep only the part that lies in M.": subspace.complement(N),
+            "That is N, the part to take out. Return what is left of M.": N,
         }
-        expect_same_space(got, subspace.remove(M, N), mistakes, f"{inner} of {outer} directions")
+        if not inner:
+            mistakes = {f"For {case}, all of M should be left. {_EMPTY_SLICE}": N}
+        expect_same_space(attempt(answer, case, M, N), subspace.remove(M, N), mistakes, case)
+    M, case = random_basis(7, 4), "an N that is M's first and third columns"
+    expect_same_space(attempt(answer, case, M, M[:, ::2]), M[:, 1::2], case=case)
     return "With this and the complement, you have all the algebra that DualGPM needs."

@@ -1,6 +1,7 @@
 """Notebook 03: the threshold ε, and DualGPM's switch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cltoolkit.course import (
     Explorer,
     Lesson,
     Mistake,
+    attempt,
     choice,
     exercise,
     expect,
@@ -75,7 +77,7 @@ class EpsilonExplorer(Explorer):
     def frame(self, figure: plots.Picture) -> Any:
         layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
         axes = figure.subplot_mosaic(layout, width_ratios=(0.95, 1.2, 0.9))
-        frame_spectrum(axes["spectrum"], "Task 1's energy, and the cut", len(self.energies))
+        frame_spectrum(axes["spectrum"], "The sample's energy, and the cut", len(self.energies))
 
         ticks = (0.5, 0.9, 0.99, 0.999)
         axes["runs"].set(xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
@@ -123,13 +125,14 @@ class EpsilonExplorer(Explorer):
         if self.trained:
             mark_trained(axes["runs"], _draw_runs(axes["runs"], self.trained))
         return (
-            f"At ε = {epsilon:g}, {100 * shares[:count].sum():.1f} % of task 1's energy is protected, "
+            f"At ε = {epsilon:g}, {100 * shares[:count].sum():.1f} % of the sample's energy is protected, "
             f"and task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
         )
 
     def train(self, progress: Progress, epsilon: float, task: int) -> Result:
         seed = unused_seed([*self.runs, *self.trained], epsilon=epsilon)
-        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, seed=seed, progress=progress)
+        # No GRR is shown here, so measure as little of it as we may.
+        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, grr_batches=1, seed=seed, progress=progress)
 
 
 def _draw_runs(axes: Any, runs: Sequence[Result]) -> np.ndarray:
@@ -210,49 +213,80 @@ class SwitchExplorer(Explorer):
         )
 
 
+def _spectra() -> Iterator[tuple[list[float], float]]:
+    """Singular values and a threshold."""
+    falling = [6, 4, 3, 2.5, 2, 1.5, 1, 0.8, 0.5, 0.2]
+    for epsilon in (0.97, 0.9, 0.3, 0.7, 0.9999):
+        yield falling, epsilon
+    for length, scale, epsilon in ((3, 1, 0.8), (25, 1e-7, 0.9), (25, 1e5, 0.95), (300, 1, 0.99), (1, 2, 0.5)):
+        yield [scale / place for place in range(1, length + 1)], epsilon
+    yield [1] * 16, 0.25  # met exactly, and without rounding
+    yield [2, 2, 2, 2, 0, 0], 1.0
+
+
 @exercise
 def check_directions_needed(answer: Callable[[Tensor, float], int]) -> str:
-    values = torch.tensor([6.0, 4, 3, 2.5, 2, 1.5, 1, 0.8, 0.5, 0.2], dtype=torch.float64, device="cpu")
-    for epsilon in (0.9, 0.97, 0.3, 0.7, 0.9999):
-        wanted = subspace.energy_cut(values**2, epsilon)
+    for values, epsilon in _spectra():
+        S = torch.tensor(values, dtype=torch.float64, device="cpu")
+        wanted = subspace.energy_cut(S**2, epsilon)
+        case = f"{len(S)} singular values from {S[0]:g} to {S[-1]:g}, and ε = {epsilon}"
         mistakes = {
-            "One too few. The direction that crosses ε must be taken too, or you stay below ε.": wanted - 1,
-            "Energy is the square of a singular value. Square them first.": subspace.energy_cut(values, epsilon),
-            "That is how many directions stay free. Count the protected ones.": len(values) - wanted,
+            "Too few. The direction that crosses ε must be taken too, or you stay below ε.": wanted - 1,
+            "One too many. Stop as soon as the share is ε or more: exactly ε is enough.": wanted + 1,
+            "Energy is the square of a singular value. Square them first.": subspace.energy_cut(S, epsilon),
+            "That is how many directions stay free. Count the protected ones.": len(S) - wanted,
+            "ε is a share of the total energy, so compare with ε times the sum of the squares.": (
+                int(((S**2).cumsum(0) < epsilon).sum()) + 1
+            ),
         }
-        expect(answer(values.clone(), epsilon), wanted, mistakes, f"ε = {epsilon}")
+        got = attempt(answer, case, S, epsilon)
+        got = got.squeeze() if isinstance(got, Tensor | np.ndarray) else got  # `nonzero` leaves an axis
+        expect(got, wanted, {f"{hint} (With {case}.)": value for hint, value in mistakes.items()}, case)
     return "The library has the same rule as `cl.subspace.energy_cut`."
 
 
 @exercise
 def check_dual_project(answer: Callable[[Tensor, Tensor, bool], Tensor]) -> str:
-    for rank in (2, 5, 0, 7):
-        G, M = torch.randn(4, 7, dtype=torch.float64, device="cpu"), random_basis(7, rank)
-        for held, is_free in ((M, False), (subspace.complement(M), True)):
+    cases = ((7, 7, 2, 1), (4, 7, 5, 1), (9, 4, 2, 1e3), (1, 5, 1, 1), (20, 40, 20, 1e-4), (3, 6, 0, 1), (3, 6, 6, 1))
+    for outputs, dim, rank, scale in cases:
+        G, M = scale * torch.randn(outputs, dim, dtype=torch.float64, device="cpu"), random_basis(dim, rank)
+        sides = (
+            (M, False, "With M stored, you keep the protected part. It is the part to subtract (Eq. 3)."),
+            (
+                subspace.complement(M),
+                True,
+                "With M⊥ stored, you subtract the free part. It is the part to keep (Eq. 4).",
+            ),
+        )
+        for held, is_free, slip in sides:
             mistakes = {
-                "With M⊥ stored, you subtract the free part. It is the part to keep (Eq. 4)."
-                if is_free
-                else "With M stored, you keep the protected part. It is the part to subtract (Eq. 3).": G @ M @ M.T
+                slip: G @ M @ M.T,
+                "Those are the rows' coordinates in the basis. Multiply by held.T to get their shadow.": G @ held,
             }
-            expect(answer(G.clone(), held, is_free), G - G @ M @ M.T, mistakes, f"{rank} protected directions of 7")
+            if outputs == dim:
+                mistakes["You projected G's columns. Project its rows: put `held` on the right."] = G - M @ M.T @ G
+            case = f"G of shape {tuple(G.shape)}, held of shape {tuple(held.shape)} and is_free={is_free}"
+            expect(attempt(answer, case, G, held, is_free), G - G @ M @ M.T, mistakes, case, tolerance=1e-5 * scale)
     return "Either side gives the same gradient, so the network cannot tell which is stored."
 
 
 @exercise
 def check_smaller_side(answer: Callable[[Tensor, bool], tuple[Tensor, bool]]) -> str:
-    for count, is_free in ((2, False), (6, False), (3, True), (5, True), (4, False), (8, False)):
-        held, switches = random_basis(8, count), count > 4
-        got = answer(held.clone(), is_free)
-        if not isinstance(got, tuple) or len(got) != 2:
-            raise Mistake("Return two things: the basis, and whether it spans the free space.")
+    sizes = [(dim, count) for dim in (8, 7, 5, 2, 1) for count in range(dim + 1)] + [(101, 50), (101, 51)]
+    for is_free, (dim, count) in product((False, True), sizes):
+        held, switches = random_basis(dim, count), count > dim - count
+        case = f"{count} columns in {dim} dimensions and is_free={is_free}"
+        got = attempt(answer, case, held, is_free)
+        if not isinstance(got, tuple | list) or len(got) != 2 or np.ndim(got[1]) or got[1] not in (True, False):
+            raise Mistake("Return two things: the basis, and then True or False, for whether it spans the free space.")
         other = subspace.complement(held)
-        if count == 4:
+        if count == dim - count:
             slip = "At a tie there is nothing to gain, so Algorithm 1 does not switch."
         elif switches and is_free:
             slip = "The switch works both ways: a basis of M⊥ that is too large turns back into one of M."
         else:
-            slip = f"You kept the larger side, for {count} columns in 8 dimensions. Compare with d − {count}."
-        expect_same_space(got[0], other if switches else held, {slip: held if switches else other}, f"{count} of 8")
-        if bool(got[1]) != (is_free != switches):
-            raise Mistake("The basis is right, but the flag must flip exactly when the basis does.")
+            slip = f"For {case}, you chose the larger side. Compare k with d − k, which here is {dim - count}."
+        expect_same_space(got[0], other if switches else held, {slip: held if switches else other}, case)
+        if got[1] != (is_free != switches):
+            raise Mistake(f"For {case}, the basis is right, but the flag must flip exactly when the basis does.")
     return "That is lines 8 to 10 and 14 to 16 of API Algorithm 1."

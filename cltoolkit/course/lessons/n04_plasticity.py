@@ -1,7 +1,7 @@
 """Notebook 04: the gradient retention ratio, and what it predicts."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cltoolkit import plots, subspace
-from cltoolkit.course import Lesson, exercise, expect, random_basis, slider
+from cltoolkit.course import Lesson, attempt, exercise, expect, random_basis, slider
 from cltoolkit.course.comparison import (
     BUNDLED,
     CIFAR,
@@ -112,33 +112,50 @@ def _points(runs: list[Result], outcome: Callable[[Result], np.ndarray], task: i
     return np.array([(run.agrr[task - 1], outcome(run)[task - 1]) for run in runs]).reshape(-1, 2)
 
 
+def _rows_and_bases() -> Iterator[tuple[str, Tensor, Tensor]]:
+    sizes = ((5, 8, 3), (6, 6, 2), (4, 7, 0), (3, 5, 5), (1, 3, 1), (40, 25, 19))
+    for (count, dim, rank), scale in zip(sizes, (1, 50, 1, 1, 1, 1e-4), strict=True):
+        rows = scale * torch.randn(count, dim, dtype=torch.float64, device="cpu")
+        yield f"shape {(count, dim)} and {rank} protected directions", rows, random_basis(dim, rank)
+
+
 @exercise
 def check_retention(answer: Callable[[Tensor, Tensor], float]) -> str:
-    for rank in (3, 6, 0, 8):
-        G, M = torch.randn(5, 8, dtype=torch.float64, device="cpu"), random_basis(8, rank)
+    for case, G, M in _rows_and_bases():
         removed = G @ M @ M.T
-        wanted = (G - removed).norm() / G.norm()
+        kept = G - removed
+        wanted, free = kept.norm() / G.norm(), 1 - M.shape[1] / len(M)
         mistakes = {
             "That is the share that is removed. GRR is the share that is kept.": removed.norm() / G.norm(),
             "That is the ratio of energies. Take lengths: no squares.": wanted**2,
             "Lengths at right angles do not add up: the kept share is not 1 minus the removed one.": (
                 1 - removed.norm() / G.norm()
             ),
-            "That is the length of what is kept. Divide it by the length of G.": (G - removed).norm(),
+            "That is the length of what is kept. Divide it by the length of G.": kept.norm(),
+            "The ratio is upside down. GRR is at most 1.": 1 / wanted,
+            "You averaged over the rows. Take one norm of the whole matrix.": (kept.norm(dim=1) / G.norm(dim=1)).mean(),
+            "That is the spectral norm. Use .norm(), over all entries.": (
+                torch.linalg.norm(kept, 2) / torch.linalg.norm(G, 2)
+            ),
+            "That counts the free directions. GRR depends on the gradient too.": free,
         }
-        expect(answer(G.clone(), M), wanted, mistakes, f"{rank} protected directions of 8")
+        expect(attempt(answer, case, G, M), wanted, mistakes, case)
     return "It is 1 when nothing is protected, and 0 when the layer is full."
 
 
 @exercise
 def check_retention_of_each(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for rank in (3, 0, 7):
-        X, M = torch.randn(5, 7, dtype=torch.float64, device="cpu"), random_basis(7, rank)
+    for case, X, M in _rows_and_bases():
         free = X - X @ M @ M.T
+        wanted, protected = free.norm(dim=1) / X.norm(dim=1), (X @ M).norm(dim=1) / X.norm(dim=1)
         mistakes = {
             "That is one ratio for the whole batch. Take a norm for each row, with dim=1.": free.norm() / X.norm(),
             "You took the norms down the columns. Each input is a row: dim=1.": free.norm(dim=0) / X.norm(dim=0),
-            "That is each input's protected share. Keep the free part.": (X @ M).norm(dim=1) / X.norm(dim=1),
+            "That is each input's protected share. Keep the free part.": protected,
+            "Lengths at right angles do not add up: the free share is not 1 minus the protected one.": 1 - protected,
+            "Those are ratios of energies. Take lengths: no squares.": wanted**2,
+            "Those are the free parts' lengths. Divide each by its input's.": free.norm(dim=1),
+            "You divided by the length of the whole batch. Each input has its own.": free.norm(dim=1) / X.norm(),
         }
-        expect(answer(X.clone(), M), free.norm(dim=1) / X.norm(dim=1), mistakes, f"{rank} protected directions of 7")
+        expect(attempt(answer, case, X, M), wanted, mistakes, case)
     return "No label and no backward pass was needed."

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
 from cltoolkit import plots, subspace
-from cltoolkit.course import Lesson, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course import Lesson, attempt, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import (
     BUNDLED,
     CIFAR,
@@ -228,26 +228,32 @@ def _mean(runs: list[Result], measure: Callable[[Result], Any]) -> np.ndarray:
 
 @exercise
 def check_grow_free(answer: Callable[[Tensor, int], Tensor]) -> str:
-    for rank, extra in ((2, 3), (0, 2), (4, 1)):
-        free = random_basis(6, rank)
+    for dim, rank, extra in ((6, 2, 3), (5, 0, 2), (9, 4, 1), (4, 3, 0), (3, 3, 18)):
+        free, case = random_basis(dim, rank), f"{rank} free directions of {dim}, and {extra} new"
         wanted = torch.block_diag(free, torch.eye(extra, dtype=torch.float64, device="cpu"))
         mistakes = {
             "Rows of zeros are right for M. Here they would leave the new coordinates out of the free space, and so "
             "protected. Give each a column of its own.": subspace.embed(free, extra),
             "The new coordinates come last, so the identity goes at the bottom right.": wanted.roll(extra, 0),
+            "Those are only the new directions. What was free stays free.": wanted[:, rank:],
         }
-        expect_same_space(answer(free.clone(), extra), wanted, mistakes, f"{rank} free directions and {extra} new")
+        expect_same_space(attempt(answer, case, free, extra), wanted, mistakes, case)
     return "Even a full layer, with no free direction at all, gets `extra` of them."
 
 
 @exercise
 def check_channels(answer: Callable[[float, float, float], int]) -> str:
-    for grr, rho, K in ((0.12, 0.5, 10), (0.28, 0.5, 10), (0.9, 0.5, 10), (0.25, 0.5, 10), (0.0, 0.7, 15)):
+    cases = [(grr, 0.5, 10) for grr in (0.12, 0.28, 0.9, 0.25, 0.47, 0.5, 0.53)]
+    cases += [(0.0, 0.7, 15), (0.125, 0.75, 4), (0.3, 0.0, 10), (0.1, 0.9, 0), (0.03, 1.0, 40), (0.21, 0.3, 7.5)]
+    for grr, rho, K in cases:
         wanted, shortfall = added_channels(grr, rho, K), K * (rho - grr)
         mistakes = {
             "A layer above the target gets nothing. It never shrinks: clip at 0.": min(round(shortfall), -1),
+            "Channels are whole. Add 0.5, then take the floor.": shortfall,
             "You rounded up, as the authors' code does. Eq. 11 rounds to the nearest.": np.ceil(shortfall),
             "You rounded down (Python's `round` does so at 2.5). Add 0.5, then take the floor.": np.floor(shortfall),
+            "The shortfall is ρ − GRR, with its sign.": added_channels(rho, grr, K),
         }
-        expect(answer(grr, rho, K), wanted, mistakes, f"GRR {grr}, ρ = {rho} and K = {K}")
+        case = f"GRR {grr}, ρ = {rho} and K = {K}"
+        expect(attempt(answer, case, grr, rho, K), wanted, mistakes, case)
     return "The library has it as `cl.added_channels`."

@@ -1,6 +1,6 @@
 """Notebook 06: sums, intersections and principal angles."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,17 @@ from matplotlib.patches import Patch
 from torch import Tensor
 
 from cltoolkit import plots, subspace
-from cltoolkit.course import Explorer, Mistake, choice, exercise, expect, expect_same_space, random_basis, slider
+from cltoolkit.course import (
+    Explorer,
+    Mistake,
+    attempt,
+    choice,
+    exercise,
+    expect,
+    expect_same_space,
+    random_basis,
+    slider,
+)
 from cltoolkit.course.comparison import CIFAR, TwoBenchmarks, having
 from cltoolkit.course.sketch import Sketch, direction
 from cltoolkit.experiments import study
@@ -144,42 +154,67 @@ class SpacesExplorer(TwoBenchmarks):
         return f"At {angle:g}°, the directions left in R at the end: {left}."
 
 
-def _overlapping(dim: int, first: int, second: int, shared: int) -> tuple[Tensor, Tensor]:
-    """Bases of two spaces that have `shared` directions in common, none of which is a column."""
-    common = random_basis(dim, shared)
-    columns = [torch.cat([common, random_basis(dim, rank - shared)], dim=1) for rank in (first, second)]
-    P, Q = (subspace.orthonormalise(each) @ random_basis(each.shape[1], each.shape[1]) for each in columns)
-    return P, Q
+def _at_angles(dim: int, rank: int, angles: Iterable[float], hidden: bool = True) -> tuple[Tensor, Tensor]:
+    """P, and a Q that has a direction at each of these angles to it: as its columns, or else `hidden` among them."""
+    room, radians = random_basis(dim, dim), torch.tensor(angles, dtype=torch.float64, device="cpu").deg2rad()
+    P, count = room[:, :rank], len(radians)
+    Q = room[:, :count] * radians.cos() + room.flip(1)[:, :count].flip(1) * radians.sin()
+    return P @ random_basis(rank, rank), Q @ random_basis(count, count) if hidden else Q
+
+
+def _pairs_of_spaces() -> Iterator[tuple[str, Tensor, Tensor]]:
+    yield "spaces of 3 and 2 that share nothing", *_at_angles(9, 3, (61.3, 74.8))
+    yield "spaces of 4 and 3 that share 2 directions", *_at_angles(9, 4, (0, 0, 52.6))
+    yield "a Q that lies inside P", *_at_angles(7, 3, (0, 0))
+    yield "a Q whose first column lies in P", *_at_angles(8, 3, (0, 48.2, 90), hidden=False)
+    yield "spaces that miss each other by 4° and by 0.02°", *_at_angles(12, 5, (0, 0.02, 4, 70.5))
+    yield "two lines", *_at_angles(2, 1, (33.3,))
+    for dim, first, second in ((9, 2, 4), (6, 4, 5), (5, 5, 2), (40, 17, 17)):
+        yield f"spaces of {first} and {second} in {dim} dimensions", random_basis(dim, first), random_basis(dim, second)
 
 
 @exercise
 def check_add(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for first, second, shared in ((3, 2, 0), (4, 3, 2), (3, 2, 2), (0, 2, 0)):
-        P, Q = _overlapping(9, first, second, shared)
-        got, outside = answer(P.clone(), Q.clone()), Q - P @ P.T @ Q
-        if shared and getattr(got, "shape", None) == (9, first + second):
-            raise Mistake("Shared directions were counted twice. Drop those whose singular value is only rounding.")
+    empty, plane = random_basis(5, 0), random_basis(5, 2)
+    for case, P, Q in (*_pairs_of_spaces(), ("an empty P", empty, plane), ("an empty Q", plane, empty)):
+        got, wanted, outside = attempt(answer, case, P, Q), subspace.add(P, Q), Q - P @ P.T @ Q
         mistakes = {
             "Q's columns overlap P's. Take away their part in P first.": torch.cat([P, Q], dim=1),
             "Q − PPᵀQ spans what is new, but is not orthonormal. Take its SVD.": torch.cat([P, outside], dim=1),
-            "That is only what Q adds. Put P in front of it.": subspace.add(P, Q)[:, first:],
+            "That is only what Q adds. Put P in front of it.": wanted[:, P.shape[1] :],
         }
-        expect_same_space(got, subspace.add(P, Q), mistakes, f"spaces of {first} and {second} that share {shared}")
+        shape = tuple(getattr(got, "shape", ()))
+        surplus = shape[1] - wanted.shape[1] if shape[:-1] == (len(P),) else 0
+        if surplus > 0:
+            raise Mistake(
+                f"For {case}, you have {surplus} too many columns. What they share was counted twice. "
+                "It leaves singular values of about 1e-16, so drop those below a fixed 1e-9."
+            )
+        if surplus < 0 and shape[1] >= P.shape[1]:
+            raise Mistake(
+                f"For {case}, you have {-surplus} too few columns. Even a near miss adds a direction, "
+                "so cut only what is rounding: keep S > 1e-9."
+            )
+        expect_same_space(got, wanted, mistakes, case)
     return "You have met this before: it is how GPM extends M."
 
 
 @exercise
 def check_angles(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for first, second in ((3, 2), (2, 4), (1, 1)):
-        P, Q = random_basis(9, first), random_basis(9, second)
+    same = random_basis(9, 6)
+    for case, P, Q in (*_pairs_of_spaces(), ("two equal spaces", same * (1 + 1e-15), same)):
         wanted = subspace.principal_angles(P, Q)
+        cosines = wanted.deg2rad().cos()
         mistakes = {
-            "Those are the cosines. Take their arccos.": wanted.deg2rad().cos(),
+            "Those are the cosines. Take their arccos.": cosines,
             "Those are radians. Convert them with .rad2deg().": wanted.deg2rad(),
             "Those are 90° minus the angles. The singular values are cosines, not sines.": 90 - wanted,
+            "Put the smallest angle first. It has the largest cosine.": wanted.flip(0),
+            "You used the squared cosines. Take singular values, not eigenvalues.": cosines.square().acos().rad2deg(),
+            "That is only the smallest angle. Return them all.": wanted[0],
         }
-        expect(answer(P, Q), wanted, mistakes, f"spaces of {first} and {second}", tolerance=1e-3)
-    P = random_basis(9, 6)
-    if torch.as_tensor(answer(P * (1 + 1e-15), P)).isnan().any():
-        raise Mistake("For two equal spaces you get NaN. Rounding can push a cosine just above 1, so clamp it.")
+        got = attempt(answer, case, P, Q)
+        if isinstance(got, Tensor | np.ndarray | list) and torch.as_tensor(got).isnan().any():
+            raise Mistake(f"For {case}, you get NaN. Rounding can push a cosine just above 1, so clamp it at 1.")
+        expect(got, wanted, mistakes, case, tolerance=1e-4)
     return "Near 0° a cosine is too flat to trust, so `cl.subspace.principal_angles` uses the sines as well."

@@ -1,6 +1,7 @@
 """Notebook 07: SD's measure of interference, and the harm that it stands for."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 from torch import Tensor
 
-from cltoolkit import diagnostics, plots
-from cltoolkit.course import Explorer, choice, exercise, expect, random_basis, slider
+from cltoolkit import diagnostics, plots, subspace
+from cltoolkit.course import Explorer, attempt, choice, exercise, expect, random_basis, slider
 from cltoolkit.course.comparison import CIFAR, TwoBenchmarks, span
 from cltoolkit.experiments import study
 from cltoolkit.figures.needs import omega
@@ -123,35 +124,63 @@ class HarmExplorer(Explorer):
         )
 
 
+def _gradients_and_old_tasks() -> Iterator[tuple[str, Tensor, list[Tensor]]]:
+    for shape, scale, ranks in (
+        ((5, 7), 1, (2, 3, 3)),
+        ((6, 6), 40, (4,)),
+        ((1, 4), 0.1, (4, 1)),
+        ((12, 9), 1, (0, 2, 5, 5, 1, 8)),
+    ):
+        G = scale * torch.randn(shape, dtype=torch.float64, device="cpu")
+        spaces = {rank: random_basis(shape[1], rank) for rank in ranks}  # tasks of one rank have the very same space
+        yield f"G of shape {shape} and old spaces of {list(ranks)} columns", G, [spaces[rank] for rank in ranks]
+
+
 @exercise
 def check_omega(answer: Callable[[Tensor, Sequence[Tensor]], float]) -> str:
-    for ranks in ((2, 3, 3), (4,), (0, 2)):
-        G, spaces = torch.randn(5, 6, dtype=torch.float64, device="cpu"), [random_basis(6, rank) for rank in ranks]
-        wanted = diagnostics.interference(G, spaces)
+    for case, G, spaces in _gradients_and_old_tasks():
+        wanted, shadows = diagnostics.interference(G, spaces), [G @ S @ S.T for S in spaces]
+        lengths = torch.stack([shadow.norm() for shadow in shadows])
         mistakes = {
-            "You added lengths. Eq. 10 adds their squares.": sum((G @ S).norm() for S in spaces),
+            "You added lengths. Eq. 10 adds their squares.": lengths.sum(),
+            "Square each task's length first, and add afterwards.": lengths.sum() ** 2,
+            "You added the shadows, and then squared. Square each task's first.": sum(shadows, 0 * G).square().sum(),
+            "That is the root of ω. An energy is a squared length.": wanted**0.5,
             "You took the mean over the tasks. Eq. 10 takes the sum.": wanted / len(spaces),
+            "That is one number for each task. Add them up.": lengths**2,
+            "That is the first task alone. Is your `return` inside the loop?": lengths[0] ** 2,
+            "That is the last task alone. Add them all up.": lengths[-1] ** 2,
+            "You merged the tasks' spaces. Eq. 10 counts a direction once for each task that uses it.": (
+                diagnostics.interference(G, [reduce(subspace.add, spaces)])
+            ),
             "You measured what lies outside each task's space. Interference is the part inside.": (
                 len(spaces) * G.square().sum() - wanted
             ),
         }
-        expect(answer(G.clone(), spaces), wanted, mistakes, f"{len(spaces)} old tasks")
+        expect(attempt(answer, case, G, spaces), wanted, mistakes, case)
     return "A direction that three tasks use is counted three times."
 
 
 @exercise
 def check_mean_omega(answer: Callable[[Tensor, Tensor, Sequence[Tensor]], float]) -> str:
-    for rank in (3, 1, 0):
-        G, space = torch.randn(5, 7, dtype=torch.float64, device="cpu"), random_basis(7, rank)
-        spaces = [random_basis(7, 3), random_basis(7, 4)]
-        wanted = diagnostics.mean_interference(G, space, spaces)
-        mistakes = {
-            "Divide by the dimension of the space, or the larger space wins by size alone.": wanted * rank,
-            "You divided by d, the number of rows. The dimension is the number of columns.": wanted * rank / 7,
-            "That is ω of the whole gradient. Project it on the space first.": (
-                diagnostics.interference(G, spaces) / max(rank, 1)
-            ),
-            "An empty space gives 0 ÷ 0. Return 0 for it.": float("nan"),
-        }
-        expect(answer(G.clone(), space, spaces), wanted, mistakes, f"a space of dimension {rank}")
+    for _, G, spaces in _gradients_and_old_tasks():
+        dim = G.shape[1]
+        for rank in (dim // 2 + 1, 1, dim, 0):
+            space = random_basis(dim, rank)
+            case = f"a space of shape ({dim}, {rank})" if rank else "an empty space, whose Ω is 0"
+            wanted = diagnostics.mean_interference(G, space, spaces)
+            mistakes = {
+                "Divide by the dimension of the space, or the larger space wins by size alone.": wanted * rank,
+                "You divided by d, the number of rows. The dimension is the number of columns.": wanted * rank / dim,
+                "You divided by k + 1. Only an empty space needs rescuing.": wanted * rank / (rank + 1),
+                "You divided by the number of tasks too. Eq. 10 takes their sum.": wanted / len(spaces),
+                "That is ω of the whole gradient. Project it on the space first.": (
+                    diagnostics.interference(G, spaces) / max(rank, 1)
+                ),
+                "You took away the gradient's part in the space. That is the part to keep.": (
+                    diagnostics.interference(G - G @ space @ space.T, spaces) / max(rank, 1)
+                ),
+                "An empty space gives 0 ÷ 0. Return 0 for it.": float("nan"),
+            }
+            expect(attempt(answer, case, G, space, spaces), wanted, mistakes, case)
     return "The library has it as `cl.diagnostics.mean_interference`."

@@ -1,7 +1,7 @@
 """Notebook 09: the families of continual-learning methods, side by side."""
 
+from collections import Counter
 from collections.abc import Callable
-from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +12,7 @@ from matplotlib.patches import Ellipse
 from torch import Tensor
 
 from cltoolkit import plots
-from cltoolkit.course import Explorer, Mistake, choice, exercise, expect, slider
+from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
 from cltoolkit.experiments import recorded
 from cltoolkit.plots.accuracy import draw_matrix
@@ -26,21 +26,31 @@ FAMILIES = {
     "hard projection": ("gpm", "dualgpm", "adam-nscl", "gpm+sd"),
     "private parameters": ("api", "trgp", "trgp+sd"),
 }
-_COSTS: dict[str, tuple[str, Callable[[Result], float]]] = {
-    "BWT": ("BWT (further right: less forgotten)", lambda run: run.bwt),
-    "memory": ("numbers kept at the end, in millions", lambda run: run.memory[-1] / 1e6),
-    "time": ("minutes on one busy core (only the seeds run on one type of processor)", lambda run: run.seconds / 60),
-}
+CAVEATS = {"afec": "our tuning, not the method"}
+_REMARK: dict[str, Any] = {"ha": "right", "color": plots.WARNING, "fontsize": 9}
+
+
+def relative_times(runs: list[Result]) -> list[float]:
+    """Each run's time as a multiple of fine-tuning's on the same processor. A run is left out if it has no such one."""
+    yardsticks = recorded("finetune", CIFAR)
+    pairs = ((run, [other.seconds for other in _on_the_processor_of(run, yardsticks)]) for run in runs)
+    return [run.seconds / fmean(seconds) for run, seconds in pairs if seconds]
 
 
 def on_one_processor(runs: list[Result]) -> list[Result]:
-    """The records come from two processors, and only times from the same one can be compared."""
-    return [run for run in runs if run.provenance["hardware"] == _usual_processor()]
+    """Those whose seconds can be compared with the rivals'. Students' copies of the first edition call this."""
+    return _on_the_processor_of(recorded("joint", CIFAR)[0], runs)
 
 
-@cache
-def _usual_processor() -> str:
-    return str(recorded("joint", CIFAR)[0].provenance["hardware"])
+def _on_the_processor_of(one: Result, runs: list[Result]) -> list[Result]:
+    return [run for run in runs if run.provenance["hardware"] == one.provenance["hardware"]]
+
+
+_COSTS: dict[str, tuple[str, Callable[[list[Result]], list[float]]]] = {
+    "BWT": ("BWT (further right: less forgotten)", lambda runs: [run.bwt for run in runs]),
+    "memory": ("numbers kept at the end, in millions", lambda runs: [run.memory[-1] / 1e6 for run in runs]),
+    "time": ("time ÷ fine-tuning's on the same, busy processor", relative_times),
+}
 
 
 @plots.drawing()
@@ -91,6 +101,9 @@ class MethodExplorer(Explorer):
 
     def __init__(self) -> None:
         self.runs = {method: recorded(method, CIFAR) for family in FAMILIES.values() for method in family}
+        self.costs = {
+            cost: {method: measure(runs) for method, runs in self.runs.items()} for cost, (_, measure) in _COSTS.items()
+        }
         self.source = plots.source_label(run for runs in self.runs.values() for run in runs)
         self.source += "; bars: range over seeds; hollow: stores images"
         super().__init__(
@@ -108,7 +121,7 @@ class MethodExplorer(Explorer):
             scores.set_xscale("symlog", linthresh=0.1, linscale=0.5)
             scores.set(xticks=(0, 0.1, 1, 10, 100), xticklabels=("0", "0.1", "1", "10", "100"), xlim=(-0.03, 3000))
         else:
-            scores.set(xlim=span(np.concatenate([self._costs(method, cost) for method in self.runs]), 0.06, 0.33))
+            scores.set(xlim=span(np.concatenate([*self.costs[cost].values()]), 0.06, 0.33))
         scores.set(xlabel=_COSTS[cost][0], ylabel="ACC (%)", ylim=span(points[:, 1]))
         scores.set_title("Faint dots: all the other methods")
         figure.colorbar(draw_matrix(matrix, np.full((20, 20), np.nan)), label="test accuracy (%)", shrink=0.75)
@@ -123,15 +136,20 @@ class MethodExplorer(Explorer):
         column = (scores.transAxes + scores.transData.inverted()).transform((0.8, 0))[0]  # where the names stand
         for name in sorted(names, key=lambda name: -centres[name][1]):
             (x, y), style = centres[name], plots.method_style(name)
-            costs, accuracies = self._costs(name, cost), [run.acc for run in self.runs[name]]
+            height = min(y, height - gap)  # so that no two names overlap
+            weight = "bold" if name == method else "normal"
+            scores.text(column, height, f"  {name}", va="center", color=plots.INK, weight=weight)
+            costs, accuracies = self.costs[cost][name], [run.acc for run in self.runs[name]]
+            if not costs:
+                scores.text(column, height, "no comparable time:", va="center", **_REMARK)
+                continue
+            if name in CAVEATS:
+                scores.text(column, height - 0.6 * gap, CAVEATS[name], va="top", **_REMARK)
             left, right, low, high = min(costs), max(costs), min(accuracies), max(accuracies)
             scores.plot([left, right, np.nan, x, x], [y, y, np.nan, low, high], color=style["color"], linewidth=1)
             face = "white" if self.runs[name][0].stored_images.any() else style["color"]
             scores.plot(x, y, **style, markersize=8, markerfacecolor=face, markeredgewidth=1.6)
-            height = min(y, height - gap)  # so that no two names overlap
-            weight = "bold" if name == method else "normal"
             scores.plot([x, column], [y, height], color=plots.FAINT, linewidth=0.7, zorder=1)
-            scores.text(column, height, f"  {name}", va="center", color=plots.INK, weight=weight)
 
         runs = self.runs[method]
         run = runs[min(seed, len(runs) - 1)]
@@ -140,47 +158,82 @@ class MethodExplorer(Explorer):
         matrix.set_title(f"{method}, seed {run.seed}" + " (the only one recorded)" * (len(runs) == 1))
         images = f", with {run.stored_images[-1]:,} images" * bool(run.stored_images.any())
         kept = f"{run.memory[-1] / 1e6:.2f} M numbers kept{images}"
-        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}."
-
-    def _costs(self, method: str, cost: str) -> list[float]:
-        runs = on_one_processor(self.runs[method]) if cost == "time" else self.runs[method]
-        return [_COSTS[cost][1](run) for run in runs]
+        caveat = f" It shows {CAVEATS[method]}." if method in CAVEATS else ""
+        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}.{caveat}"
 
     def _centre(self, method: str, cost: str) -> tuple[float, float]:
         """ACC is that of all seeds, whichever the cost."""
-        return fmean(self._costs(method, cost)), fmean(run.acc for run in self.runs[method])
+        return fmean(self.costs[cost][method] or [np.nan]), fmean(run.acc for run in self.runs[method])
 
 
 @exercise
 def check_fisher(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
-    for count in (9, 1):
-        deltas, X = (torch.randn(count, width, dtype=torch.float64, device="cpu") for width in (3, 5))
-        each = deltas[:, :, None] * X[:, None, :]
+    for count, outputs, dim, scale in ((9, 3, 5, 1), (4, 4, 4, 30), (1, 2, 6, 1), (150, 7, 2, 0.1), (3, 1, 1, 1)):
+        deltas, X = (torch.randn(count, width, dtype=torch.float64, device="cpu") for width in (outputs, dim))
+        deltas, case = scale * deltas, f"deltas of shape {(count, outputs)} and X of shape {(count, dim)}"
+        each = deltas[:, :, None] * X[:, None, :]  # (images, outputs, d)
+        wanted = each.square().mean(0)
         mistakes = {
             "You squared the batch's mean gradient, in which signs cancel. Square first.": each.mean(0).square(),
-            "That is the sum over the images. Take their mean.": each.square().sum(0),
+            "You squared the sum of the gradients, in which signs cancel. Square first.": each.sum(0).square() / count,
+            "That is the sum over the images. Take their mean.": wanted * count,
             "That is the mean gradient itself. Square each image's.": each.mean(0),
+            "That is the transpose. Like the weight, it has a row for each output.": wanted.T,
+            "You squared only δ. Square x too.": deltas.square().T @ X / count,
+            "You squared only x. Square δ too.": deltas.T @ X.square() / count,
+            "That is the variance. Do not subtract the mean.": each.var(0, correction=0),
+            "You averaged δ² and x² apart. Multiply them image by image, and then average.": (
+                deltas.square().mean(0).outer(X.square().mean(0))
+            ),
         }
-        expect(answer(deltas, X), each.square().mean(0), mistakes, f"{count} images")
+        expect(attempt(answer, case, deltas, X), wanted, mistakes, case)
     return "One matrix product gives every image's squared gradient, without ever forming one."
 
 
+Offer = Callable[[list[str], int, str, int], object]  # (buffer, size, item, seen)
+
+
 @exercise
-def check_reservoir(answer: Callable[[list[int], int, int, int], object]) -> str:
-    size, count, trials = 4, 16, 1500
-    stayed = np.zeros(count)
-    for _ in range(trials):
-        buffer: list[int] = []
-        for item in range(count):
-            answer(buffer, size, item, item + 1)
-        if len(buffer) != size:
-            raise Mistake(f"After {count} items the buffer should hold {size}, but yours holds {len(buffer)}.")
-        stayed[buffer] += 1 / trials
-    early, late, fair = stayed[:size].mean(), stayed[-size:].mean(), size / count
-    if np.abs(stayed - fair).max() > 0.06:  # over five standard errors
-        favoured = "late" if late > early else "early"
-        raise Mistake(
-            f"Every item should stay with chance {fair:.2f}. Yours favours {favoured} ones: "
-            f"the first stay with {early:.2f}, and the last with {late:.2f}."
-        )
+def check_reservoir(answer: Offer) -> str:
+    # In a short stream an error of one stands out. A long one shows a chance that has been rounded or capped.
+    for size, count, trials in ((4, 6, 1500), (1, 3, 800), (12, 48, 120), (3, 400, 30)):
+        stream = [f"item {seen}" for seen in range(1, count + 1)]
+        stayed: Counter[str] = Counter()
+        for _ in range(trials):
+            kept = _filled(answer, size, stream)
+            if len(set(kept).intersection(stream)) < size:
+                raise Mistake(f"The buffer should hold {size} different items of the stream, but it holds {kept}.")
+            stayed.update(kept)
+        _expect_fair(np.array([stayed[item] for item in stream]) / trials, size, trials)
+    _filled(answer, 3, ["the same item"] * 5)
     return "Every item has the same chance, and you never had to know how many were coming."
+
+
+def _filled(answer: Offer, size: int, stream: list[str]) -> list[str]:
+    buffer: list[str] = []
+    for seen, item in enumerate(stream, 1):
+        answer(buffer, size, item, seen)
+        if len(buffer) != min(seen, size):
+            raise Mistake(
+                f"With size {size} and seen = {seen}, the buffer should hold {min(seen, size)}, but yours holds "
+                f"{len(buffer)}. Change it in place: append while there is room, and after that only replace."
+            )
+    return buffer
+
+
+def _expect_fair(chances: np.ndarray, size: int, trials: int) -> None:
+    """`chances` is the share of the trials in which each item stayed. Neighbours in a long stream are pooled."""
+    count = len(chances)
+    fair, groups = size / count, np.array_split(chances, min(count, 6))
+    found = np.array([group.mean() for group in groups])
+    allowed = 4.5 * np.sqrt(fair * (1 - fair) / (trials * len(groups[-1])))  # standard errors, so luck fails no one
+    if np.abs(found - fair).max() <= allowed:
+        return
+    opening = f"With room for {size} of {count} items, each should stay with chance {fair:.3f}."
+    if abs(found[-1] - fair) <= allowed / 2:
+        raise Mistake(f"{opening} Yours range from {found.min():.3f} to {found.max():.3f}. Evict a random one of all.")
+    raise Mistake(
+        f"{opening} Yours favours {'late' if found[-1] > fair else 'early'} ones: the newest stay with "
+        f"{found[-1]:.3f}. An item gets in with chance size / seen. Mind the ends: torch.randint(n, ()) and "
+        "random.randrange(n) stop at n − 1, but random.randint(0, n) includes n."
+    )
