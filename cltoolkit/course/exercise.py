@@ -147,6 +147,7 @@ def _numbers(value: Any) -> Tensor:
     if value is None:
         raise Mistake("Your function returned None. Is a `return` missing?")
     try:
+        value = value.copy() if isinstance(value, np.ndarray) else value  # torch takes no reversed view
         return torch.as_tensor(value, dtype=torch.float64, device="cpu").detach()
     except (TypeError, ValueError, RuntimeError):
         raise Mistake(f"Your function returned a {type(value).__name__}, not a number or a tensor.") from None

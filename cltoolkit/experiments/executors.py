@@ -15,6 +15,7 @@ from typing import Any
 
 import filelock
 import torch
+from tqdm import tqdm
 
 from cltoolkit.checks import check_count
 from cltoolkit.devices import choose_device, fault_of, gpus
@@ -125,6 +126,7 @@ def workers_for(
 
 def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a stopped worker would leave behind
     # A process's first optimiser loads modules for seconds, which would count towards the first run's time.
     torch.optim.SGD([torch.zeros(1, device="cpu", requires_grad=True)]).step()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the client's to handle

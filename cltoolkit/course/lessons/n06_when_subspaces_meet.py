@@ -214,7 +214,7 @@ def check_angles(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
             "That is only the smallest angle. Return them all.": wanted[0],
         }
         got = attempt(answer, case, P, Q)
-        if isinstance(got, Tensor | np.ndarray | list) and torch.as_tensor(got).isnan().any():
+        if isinstance(got, Tensor | np.ndarray | list) and np.isnan(np.asarray(got, dtype=float)).any():
             raise Mistake(f"For {case}, you get NaN. Rounding can push a cosine just above 1, so clamp it at 1.")
         expect(got, wanted, mistakes, case, tolerance=1e-4)
     return "Near 0° a cosine is too flat to trust, so `cl.subspace.principal_angles` uses the sines as well."

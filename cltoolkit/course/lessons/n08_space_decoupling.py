@@ -157,7 +157,7 @@ def check_leading(answer: Callable[[Tensor, Tensor, float], Tensor]) -> str:
         spread, centred_turn = eigen(centred.T @ centred)
         of_all = min(rank, int((energies.cumsum(0) < epsilon * X.square().sum()).sum()) + 1)
         mistakes = {
-            "That is the whole space. Keep only as many directions as ε needs.": space,
+            "That is the whole space. Keep only what holds ε of X's energy inside it.": space,
             "You kept the first columns of the basis. Their order means nothing: turn them first.": space[:, :count],
             "Those are X's strongest directions anywhere. Stay inside the space.": eigen(X.T @ X)[1][:, :count],
             "Energy is the square of a singular value.": ranked[:, : energy_cut(energies.sqrt(), epsilon)],

@@ -189,7 +189,7 @@ def check_anchor(answer: type[Method]) -> str:
         raise Mistake("Keep the class as it began: @dataclass above it, and the field `strength: float = 0.1`.")
     images = np.random.rand(48, 1, 8, 8)
     benchmark = data.from_arrays(images, np.arange(len(images)) % 6, tasks=3)
-    for network, widths, strength, distance in (("mlp", (7, 5), 0.3, 0.05), ("convnet", (2, 3, 4), 2000.0, 1e-3)):
+    for network, widths, strength, distance in (("mlp", (7, 5, 4), 0.3, 0.05), ("convnet", (2, 3, 4), 40.0, 0.01)):
         trainer = prepare(answer, benchmark, device="cpu", network=network, widths=widths, strength=strength)
         _check_three_tasks(trainer, strength, distance)
     return "You have written a method. Try lesson.quick.run(Anchor, strength=0.1), and compare it with SGP."
@@ -201,7 +201,8 @@ def _check_three_tasks(trainer: Trainer, strength: float, distance: float) -> No
     history: list[list[Tensor]] = []  # the shared weights after each task
     for task in map(trainer.task, range(trainer.length)):
         method.before_task(task)
-        _check_loss(method, task, history[-1:], strength, unmoved=True)
+        if task.index == 1:  # where every real task begins
+            _check_loss(method, task, history, strength, unmoved=True)
         for parameter in network.parameters():
             parameter.data.add_(distance * torch.randn_like(parameter))
         _check_loss(method, task, history, strength, unmoved=False)
@@ -246,9 +247,8 @@ def _check_loss(
         "The anchor stayed where task 1 left it. Renew it after each task.": spring(moves_from(history[0])),
         "Every old task has a spring. Keep only the last anchor.": sum(spring(moves_from(old)) for old in history),
     }
-    case = (
-        "weights that are still at their anchor" if unmoved else "a later task, with springs on `network.layers` only"
-    )
+    case = f"task {task.index + 1}, self.strength = {strength:g} and springs on `network.layers` only"
+    case += ", with the weights still at their anchor" * unmoved
     expect(loss, plain + penalty, {text: plain + value for text, value in penalties.items()}, case, tolerance=1e-4)
 
     if not getattr(loss, "requires_grad", False):
