@@ -63,14 +63,14 @@ def principal_angles(P: Tensor, Q: Tensor) -> Tensor:
 
 def intersect(P: Tensor, Q: Tensor, angle: float = 0.0) -> Tensor:
     """The directions of P within `angle` degrees of Q. At 0, up to rounding, this is SD Algorithm 1."""
-    first, near, _ = _sort_by_angle(P, Q, angle)
-    return _like(first @ orthonormalise(first.T @ near), P)
+    first, near, _ = _sort_by_angle(P, Q, angle)  # lines 1 and 2: zero sines give the null space of [P, −Q]
+    return _like(first @ orthonormalise(first.T @ near), P)  # line 3
 
 
 def add(P: Tensor, Q: Tensor, angle: float = 0.0) -> Tensor:
     """P's own columns, then what the directions of Q further than `angle` degrees from P add (SD Algorithm 2)."""
-    first, _, new = _sort_by_angle(P, Q, angle)
-    return _like(extend(first, new), P)
+    first, _, new = _sort_by_angle(P, Q, angle)  # lines 1 and 2: a basis of Q − PPᵀQ
+    return _like(extend(first, new), P)  # line 3
 
 
 def extend(basis: Tensor, new: Tensor) -> Tensor:

@@ -24,16 +24,16 @@ def gradient_retention(
     task: int,
     definition: str = "batch",
 ) -> dict[str, float]:
-    """GRR for each layer; AGRR is their mean. Measuring changes no weight, statistic or random stream."""
+    """GRR for each layer; AGRR is their mean. Lines of API Algorithm 3. Measuring changes nothing."""
     check_name("definition of GRR", definition, DEFINITIONS)
-    ratios: dict[str, list[Tensor]] = {name: [] for name in memories}
+    ratios: dict[str, list[Tensor]] = {name: [] for name in memories}  # lines 3 and 4
     with network.undisturbed(training=True), torch.enable_grad():
-        for images, labels in batches:
+        for images, labels in batches:  # line 5
             measure = sample_gradients if definition == "sample" else batch_gradients
-            gradients = measure(network, images, labels, task)
-            for name, memory in memories.items():
+            gradients = measure(network, images, labels, task)  # line 6
+            for name, memory in memories.items():  # lines 7 to 9
                 ratios[name].append(retained_share(memory, gradients[name]) ** (2 if definition == "squared" else 1))
-    return {name: mean_retention(values) for name, values in ratios.items()}
+    return {name: mean_retention(values) for name, values in ratios.items()}  # line 11
 
 
 def retained_share(memory: Memory, gradients: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ def run(
         print(f"Going on from a checkpoint, with {len(trainer.result.tasks)} of {trainer.length} tasks learned.")
     with _reporting(trainer, progress) as report:
         try:
-            while not trainer.finished:
+            while not trainer.finished:  # API Algorithm 2, line 6; SD Algorithm 3, line 2
                 _last_result = trainer.learn_task()
                 if path:
                     keep_checkpoint(path, trainer.checkpoint())

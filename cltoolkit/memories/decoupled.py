@@ -71,7 +71,7 @@ class SpaceDecoupling(Memory):
     def __init__(self, dim: int, settings: Decoupling | None = None, rule: Rule = strongest_directions) -> None:
         super().__init__(dim)
         self.settings, self.rule = settings or Decoupling(), rule
-        self.history = self._empty()  # (dim, k): the paper's S̄
+        self.history = self._empty()  # (dim, k): the paper's S̄; this and I are line 1
         self._shared = self.history.new_zeros(0, 0)  # (k, dim I)
         self._energy = self.history.new_zeros(0, 0)  # (k, k): the old tasks' Gram matrices, each of trace 1, summed
         self._kept_shared = self._kept_residual = self._shared  # (k, ·): Î and R̂, which follow from the above

@@ -49,7 +49,7 @@ class DualGPM(Memory):
         """API Eq. 9. We apply it as the layer grows, since the task's own steps are projected in the larger space."""
         if not self.holds_complement:
             self._held = subspace.embed(self._held, extra)  # line 6
-        else:  # line 12: the new coordinates are free, so they join M⊥
+        else:  # line 12: the new coordinates are free, so they join M⊥; then lines 14 to 16, ahead of 13
             self._hold_smaller_side(torch.block_diag(self._held, torch.eye(extra, dtype=torch.float64, device="cpu")))
 
     def _hold_smaller_side(self, held: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 line 7          measure each layer's GRR        Projection.before_task
 line 8          grow the layers that lack room  `added_channels` and `adapt`, here
-lines 9 to 11   the loss and its gradient       `fit`, in trainers/method.py
+lines 9 to 11   the loss and its gradient       `fit` and `train_epoch`, in trainers/method.py
 lines 12, 13    project, and step               Projection.step, in one of the three forms of stepping.py
 line 16         update the memory               Projection.after_task, and memories/dualgpm.py
 

@@ -72,7 +72,7 @@ class Projection(Method):
         self.task_spaces: dict[str, list[Tensor]] = {name: [] for name in layers}  # for measuring interference only
 
     def before_task(self, task: TrainingTask) -> None:
-        grr = self.grr(task)  # line 7, Eq. 10
+        grr = self.grr(task)  # line 7: Eq. 10, but for each mini-batch
         added, grr_changed = self.adaptation.adapt(self, task, grr)  # line 8, which for API is in api.py
         self.adaptations.append(added)
         self.record(grr=list((self.grr(task) if grr_changed else grr).values()))
@@ -130,11 +130,14 @@ class Projection(Method):
         return 1.0
 
     def after_task(self, task: TrainingTask) -> None:
-        """Lines 5 and 16: API Algorithm 1 for each layer, or lines 4 to 10 of SD Algorithm 3."""
+        """Lines 5 and 16 of API Algorithm 2, which run its Algorithm 1; or lines 4 to 10 of SD Algorithm 3.
+
+        SD's line 3 is not needed, since we update after each task and not before the next.
+        """
         epsilon = self.protection.threshold(task.index, len(self.network.heads))
         inputs = self.collect_inputs(task)  # API Algorithm 1, line 3; SD Algorithm 3, line 4
         self._measure_inputs(task, inputs, epsilon)
-        for name, memory in self.memories.items():
+        for name, memory in self.memories.items():  # API Algorithm 1, line 4
             with naming_layer(name, task.index):
                 memory.update(inputs[name], epsilon)
         sizes = [memory.sizes() for memory in self.memories.values()]

@@ -26,7 +26,7 @@ def project_gradient(optimizer: Optimizer, weights: Mapping[str, Tensor], memori
     for name, weight in weights.items():
         if weight.grad is not None:
             weight.grad.copy_(projected(memories[name], weight.grad))
-    optimizer.step()
+    optimizer.step()  # line 13
 
 
 def project_update(
@@ -34,7 +34,7 @@ def project_update(
 ) -> None:
     """For any other optimiser: let it step, and then W ← W_before + scale · project(W − W_before)."""
     before = {name: weight.clone() for name, weight in weights.items()}
-    optimizer.step()
+    optimizer.step()  # line 13
     for name, weight in weights.items():
         torch.add(before[name], projected(memories[name], weight - before[name]), alpha=scale(name), out=weight)
 

@@ -107,7 +107,7 @@ def fit(method: Method, task: TrainingTask, epochs: int | None = None) -> None:
         for parameter in group["params"]:
             parameter.requires_grad_(True)
     try:
-        for epoch in range(1, (epochs or settings.epochs) + 1):  # API Algorithm 2, line 9
+        for epoch in range(1, (epochs or settings.epochs) + 1):  # API Algorithm 2, line 9; SD Algorithm 3, line 11
             mean_loss = train_epoch(method, task, epoch, optimizer)
             method.show_progress(f"epoch {epoch}, loss {mean_loss:.3f}")
 
