@@ -32,7 +32,7 @@ def choice(label: str, values: Iterable[Any], start: Any = None, form: str = "{}
 
 def in_words(controls: Iterable[widgets.Widget]) -> str:
     """Such as "target ρ: 0.5, K: 10"."""
-    return ", ".join(f"{control.description}: {control.label}" for control in controls)
+    return ", ".join(f"{control.description}: {control.options[control.index][0]}" for control in controls)
 
 
 def _selection(label: str, values: Iterable[Any], start: Any, form: str) -> dict[str, Any]:
