@@ -174,7 +174,7 @@ def test_tidying_keeps_stills_and_drops_progress_bars_and_paths():
     view = {RUNNER["WIDGET"]: {"model_id": "1"}}
     outputs = [
         new_output("stream", text="saved to "),
-        new_output("display_data", {**view, "text/plain": "0 %"}),
+        new_output("display_data", {"text/plain": ""}),
         new_output("stream", text=str(RUNNER["ROOT"] / "runs")),
         new_output("display_data", {**view, "image/png": "still"}),
     ]

@@ -14,6 +14,7 @@ from cltoolkit import plots
 from cltoolkit.course import Explorer, slider
 from cltoolkit.course import explorer as base
 from cltoolkit.course.comparison import mark_trained
+from cltoolkit.course.controls import in_words
 from cltoolkit.course.training import TRAIN
 
 
@@ -168,3 +169,8 @@ def test_the_first_output_holds_the_still_and_only_the_second_is_marked():
     assert first.data["image/png"] and first.data["text/plain"] == "Line (interactive)"
     assert "cltoolkit" not in first.metadata
     assert second.metadata == {"cltoolkit": "asleep"} and list(second.data) == ["text/html"]
+
+
+def test_a_still_names_the_value_of_every_control():
+    controls = [slider("ζ", (1e-6, 1e-4, 0.01, 0.1)), slider("K", (5, 10)), slider("ε", (0.8, 0.9, 0.97, 1), start=0.9)]
+    assert in_words(controls) == "ζ: 1e-06, K: 5, ε: 0.9"
