@@ -243,7 +243,7 @@ def check_grow_free(answer: Callable[[Tensor, int], Tensor]) -> str:
 
 @exercise
 def check_channels(answer: Callable[[float, float, float], int]) -> str:
-    cases = [(grr, 0.5, 10) for grr in (0.12, 0.28, 0.9, 0.25, 0.47, 0.5, 0.53)]
+    cases: list[tuple[float, float, float]] = [(grr, 0.5, 10) for grr in (0.12, 0.28, 0.9, 0.25, 0.47, 0.5, 0.53)]
     cases += [(0.0, 0.7, 15), (0.125, 0.75, 4), (0.3, 0.0, 10), (0.1, 0.9, 0), (0.03, 1.0, 40), (0.21, 0.3, 7.5)]
     for grr, rho, K in cases:
         wanted, shortfall = added_channels(grr, rho, K), K * (rho - grr)

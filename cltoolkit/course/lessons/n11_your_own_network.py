@@ -127,8 +127,10 @@ def check_guarded_step(answer: GuardedStep) -> str:
     adamw = partial(torch.optim.AdamW, lr=0.1, weight_decay=0.5)
     gentle = partial(torch.optim.AdamW, lr=1e-6, weight_decay=0.1)
     momentum = partial(torch.optim.SGD, lr=0.3, momentum=0.9, weight_decay=0.2)
+    cases: list[tuple[Callable[..., torch.optim.Optimizer], int, int, int]]
     cases = [(adamw, 5, 8, 3), (adamw, 5, 8, 0), (adamw, 5, 8, 8), (adamw, 6, 6, 2), (adamw, 1, 3, 1)]
-    for make, outputs, dim, rank in [*cases, (gentle, 9, 4, 3), (momentum, 7, 30, 21)]:
+    cases += [(gentle, 9, 4, 3), (momentum, 7, 30, 21)]
+    for make, outputs, dim, rank in cases:
         M = random_basis(dim, rank)
         weight = nn.Parameter(torch.randn(outputs, dim, dtype=torch.float64, device="cpu"))
         optimizer = make([weight])
