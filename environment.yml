@@ -10,6 +10,7 @@ dependencies:
   - torchvision>=0.21,<1
   - numpy>=1.26,<3
   - scipy>=1.11
+  - threadpoolctl>=3.5
   - matplotlib-base>=3.8,<4
   - seaborn-base>=0.13,<1
   - pandas>=2

@@ -5,8 +5,11 @@ float64, and each result has the dtype and device of the first argument.
 """
 
 import math
+from functools import cache
 
+import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from cltoolkit.checks import check_epsilon, check_number
@@ -95,10 +98,10 @@ def widen(tensor: Tensor) -> Tensor:
 def svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The thin SVD. If it does not converge, as can happen at low rank, it is tried again on a triangular factor."""
     try:
-        return torch.linalg.svd(matrix, full_matrices=False)
+        return _repeatable_svd(matrix)
     except torch.linalg.LinAlgError:
         rotation, triangle = torch.linalg.qr(matrix)
-        right, values, left = torch.linalg.svd(triangle.T, full_matrices=False)
+        right, values, left = _repeatable_svd(triangle.T)
         return rotation @ left.T, values, right.T
 
 
@@ -114,6 +117,25 @@ def eigen(gram: Tensor) -> tuple[Tensor, Tensor]:
 
 def check_angle(angle: float) -> None:
     check_number("angle, in degrees,", angle, 0, 89)
+
+
+def _repeatable_svd(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """NumPy's, where it can serve. PyTorch 2.16's rounds differently from call to call, and then no run repeats."""
+    if matrix.requires_grad or matrix.device.type != "cpu":
+        return torch.linalg.svd(matrix, full_matrices=False)
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):  # more would fight torch's threads for the cores
+            factors = np.linalg.svd(matrix.numpy(), full_matrices=False)
+    except np.linalg.LinAlgError as error:
+        raise torch.linalg.LinAlgError(str(error)) from error
+    # Copies, since torch aligns its own memory, and a product's rounding depends on that.
+    left, values, right = (torch.from_numpy(factor).clone() for factor in factors)
+    return left, values, right
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _complete(columns: Tensor) -> Tensor:

@@ -130,13 +130,13 @@ def test_a_summary_is_the_same_in_any_chunks_and_stops_growing(counts):
 @pytest.mark.parametrize("samples", [5, 5000])
 def test_updates_are_in_float64_and_on_the_smaller_side(monkeypatch, samples):
     decomposed = []
-    for name in ("svd", "eigh"):
+    for linalg, name in ((np.linalg, "svd"), (torch.linalg, "eigh")):
 
-        def spy(matrix, *, function=getattr(torch.linalg, name), **keywords):  # noqa: B008
-            decomposed.append((tuple(matrix.shape), matrix.dtype))
+        def spy(matrix, *, function=getattr(linalg, name), **keywords):  # noqa: B008
+            decomposed.append((tuple(matrix.shape), torch.as_tensor(matrix).dtype))
             return function(matrix, **keywords)
 
-        monkeypatch.setattr(torch.linalg, name, spy)
+        monkeypatch.setattr(linalg, name, spy)
     cl.GPM(40).update(randn(0, samples, 40).float())
     assert decomposed == [((40, min(samples, 40)), torch.float64)]
 
@@ -170,13 +170,13 @@ def test_bad_input_is_refused_and_leaves_the_memory_as_it_was(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_failed_decomposition_leaves_the_memory_as_it_was(monkeypatch, kind):
-    def failing(*arguments, **keywords):
-        raise torch.linalg.LinAlgError("did not converge")
+    def failing(linalg, *arguments, **keywords):
+        raise linalg.LinAlgError("did not converge")
 
     memory, inputs = used(kind), inputs_for(20, 30, 8)
     state = copy.deepcopy(memory.state_dict())
-    monkeypatch.setattr(torch.linalg, "svd", failing)
-    monkeypatch.setattr(torch.linalg, "eigh", failing)
+    monkeypatch.setattr(np.linalg, "svd", partial(failing, np.linalg))
+    monkeypatch.setattr(torch.linalg, "eigh", partial(failing, torch.linalg))
     with pytest.raises(torch.linalg.LinAlgError):
         memory.update(inputs)
     assert identical(memory.state_dict(), state)

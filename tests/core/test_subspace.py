@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
-from core_tools import assert_basis_of, assert_close, projector, randn, rotation
+from core_tools import assert_basis_of, assert_close, identical, projector, randn, rotation
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import ThreadpoolController
 
 from cltoolkit import subspace
 
@@ -139,23 +140,61 @@ def test_results_keep_the_dtype_and_own_their_storage():
     assert result.untyped_storage().nbytes() == 30 * 2 * 4
 
 
-def fail_once(monkeypatch, name):
-    working, calls = getattr(torch.linalg, name), []
+@pytest.mark.parametrize("shape", [(48, 27), (75, 50), (196, 36), (40, 90)])
+def test_decompositions_repeat_to_the_last_bit_wherever_their_scratch_memory_lies(shape):
+    matrix, sizes, clutter = randn(0, *shape), np.random.default_rng(0), []
+    gram = matrix @ matrix.T
+
+    def factors():
+        return [*subspace.svd(matrix), *subspace.eigen(gram), subspace.orthonormalise(matrix)]
+
+    first = factors()
+    for _ in range(60):
+        clutter = [*clutter[-40:], *(bytearray(size) for size in sizes.integers(600, 40_000, 3))]
+        assert identical(factors(), first)
+
+
+def test_svd_takes_one_of_numpys_threads_and_puts_their_count_back(monkeypatch):
+    blas, working, seen = ThreadpoolController().select(user_api="blas"), np.linalg.svd, []
+
+    def watched(*arguments, **keywords):
+        seen.extend(library["num_threads"] for library in blas.info())
+        return working(*arguments, **keywords)
+
+    monkeypatch.setattr(np.linalg, "svd", watched)
+    subspace._thread_pools.cache_clear()  # other tests have loaded more libraries since
+    with blas.limit(limits=2):
+        before = blas.info()
+        subspace.svd(randn(0, 5, 3))
+        assert seen == [1] * len(before) and blas.info() == before
+
+
+def test_svd_keeps_the_dtype_the_device_and_the_gradient(device):
+    matrix = randn(0, 6, 4).float()
+    for each in (matrix, matrix.to(device)):
+        assert {(factor.dtype, factor.device) for factor in subspace.svd(each)} == {(each.dtype, each.device)}
+    matrix = matrix.double().requires_grad_()
+    subspace.svd(matrix)[1].square().sum().backward()  # the squared Frobenius norm
+    assert_close(matrix.grad, 2 * matrix.detach())
+
+
+def fail_once(monkeypatch, linalg, name):
+    working, calls = getattr(linalg, name), []
 
     def failing(*arguments, **keywords):
         calls.append(name)
         if len(calls) == 1:
-            raise torch.linalg.LinAlgError("did not converge")
+            raise linalg.LinAlgError("did not converge")
         return working(*arguments, **keywords)
 
-    monkeypatch.setattr(torch.linalg, name, failing)
+    monkeypatch.setattr(linalg, name, failing)
     return calls
 
 
 @pytest.mark.parametrize("shape", [(7, 4), (4, 7), (5, 5)])
 def test_svd_has_a_second_algorithm(monkeypatch, shape):
     matrix = randn(0, shape[0], 2) @ randn(1, 2, shape[1])
-    calls = fail_once(monkeypatch, "svd")
+    calls = fail_once(monkeypatch, np.linalg, "svd")
     left, values, right = subspace.svd(matrix)
     assert len(calls) == 2
     assert_close(values, scipy.linalg.svdvals(matrix))
@@ -166,7 +205,7 @@ def test_svd_has_a_second_algorithm(monkeypatch, shape):
 
 def test_eigen_has_a_second_algorithm(monkeypatch):
     gram = projector(randn(0, 6, 3))
-    calls = fail_once(monkeypatch, "eigh")
+    calls = fail_once(monkeypatch, torch.linalg, "eigh")
     values, vectors = subspace.eigen(gram)
     assert calls
     assert_close(values, scipy.linalg.eigvalsh(gram)[::-1].copy())

@@ -38,8 +38,10 @@ def exercises(notebook):
 
 
 def run_on_the_simulated_gpu(notebook):
+    variables = {"CLTOOLKIT_SHORTENED": "1", "CLTOOLKIT_SCALE": "quick", "CLTOOLKIT_DEVICE": "cuda"}
     with in_child_processes():
-        RUNNER["execute"](notebook, CLTOOLKIT_SHORTENED="1", CLTOOLKIT_SCALE="quick", CLTOOLKIT_DEVICE="cuda")
+        # Cells call torch.linalg.svd themselves, and some print its rounding error, which only MKL_CBWR makes repeat.
+        RUNNER["execute"](notebook, **variables, MKL_CBWR="AUTO")
 
 
 def test_an_interrupt_says_what_running_the_cell_again_will_do(capsys):
