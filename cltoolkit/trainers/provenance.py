@@ -15,6 +15,8 @@ from cltoolkit.data import Benchmark
 from cltoolkit.devices import hardware_name, precision_facts, processor_type
 from cltoolkit.version import __version__
 
+MACHINE = ("device", "hardware", "processor", "threads", "matmul_precision")  # what decides how a run is rounded
+
 
 def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     return {
@@ -38,7 +40,7 @@ def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
 def resumed(now: dict[str, Any], before: dict[str, Any], tasks: int) -> dict[str, Any]:
     """`now`, and under "earlier" whatever other code or machine learned the first `tasks` tasks."""
     earlier = list(before.get("earlier", []))
-    place = {name: before.get(name) for name in ("commit", "device", "hardware")}
+    place = {name: before[name] for name in ("commit", *MACHINE) if name in before}  # older files say less
     if tasks and not place.items() <= now.items():
         earlier.append(place | {"up_to_task": tasks})
     return now | {"earlier": earlier} if earlier else now

@@ -245,10 +245,18 @@ def test_a_methods_references_to_the_network_and_its_kind_of_dict_survive_a_resu
     assert identical(resumed.network.state_dict(), unbroken.network.state_dict())
 
 
-def test_a_run_that_moves_to_another_machine_says_where_its_first_tasks_were_learned():
+@pytest.mark.parametrize("fact", ["commit", "device", "hardware", "processor", "threads", "matmul_precision"])
+def test_a_run_that_moves_to_another_machine_says_where_its_first_tasks_were_learned(fact):
     first, second, third = trained("gpm", "mlp", learn=2), prepare("gpm", "mlp"), prepare("gpm", "mlp")
-    first.result.provenance["hardware"] = "an abacus"
+    first.result.provenance[fact] = "an abacus"
     second.resume(first.checkpoint())
     third.resume(second.checkpoint())
-    ((earlier,), here) = (third.result.provenance[name] for name in ("earlier", "hardware"))
-    assert (earlier["hardware"], earlier["up_to_task"]) == ("an abacus", 2) and here != "an abacus"
+    ((earlier,), here) = (third.result.provenance[name] for name in ("earlier", fact))
+    assert (earlier[fact], earlier["up_to_task"]) == ("an abacus", 2) and here != "an abacus"
+
+
+def test_a_checkpoint_that_says_less_of_its_machine_has_not_moved_for_that():
+    first, second = trained("gpm", "mlp", learn=2), prepare("gpm", "mlp")
+    del first.result.provenance["processor"]
+    second.resume(first.checkpoint())
+    assert "earlier" not in second.result.provenance
