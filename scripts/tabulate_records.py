@@ -20,6 +20,7 @@ from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
 from cltoolkit.figures.table import Table, number, spread
 from cltoolkit.figures.tables import COLUMNS
+from cltoolkit.results import average_accuracy
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "presets.md"]
@@ -50,7 +51,7 @@ def memory(runs: Sequence[cl.Result]) -> str:
 def for_newcomers() -> str:
     rows = []
     for method in ("finetune", "gpm", "dualgpm", "api", "gpm+sd"):
-        small, large = (records_of(cl.Job(method, CIFAR, scale)) for scale in ("laptop", "paper"))
+        small, large = cl.recorded(method, CIFAR), records_of(cl.Job(method, CIFAR, "paper"))
         rows.append((f"`{method}`", ours(small), memory(small), ours(large), as_published(method)))
     return table(("Method", "Ours, `laptop` scale", "Its memory (M)", "Ours, `paper` scale", "Published"), rows)
 
@@ -149,6 +150,15 @@ def scaled() -> str:
     return table(("Method", "ACC / BWT", "Memory (M)", "At the end", "Paired gain, with its 95 % interval"), rows)
 
 
+def scaled_at_paper_scale() -> str:
+    rows = []
+    for run in cl.study("scaled-headline", CIFAR):
+        learned, final = run.accuracy.diagonal().mean(), run.memory[-1] / 1e6
+        early = average_accuracy(run.accuracy[:8, :8])  # as far as the two records were rounded alike
+        rows.append((f"`{run.method}`", number(early), ours([run]), number(learned), memory([run]), f"{final:.2f}"))
+    return table(("Method", "ACC after task 8", "ACC / BWT", "When just learned", "Memory (M)", "At the end"), rows)
+
+
 def _plain(value: object) -> str:
     return str(list(value)) if isinstance(value, tuple) else f"{value:g}"
 
@@ -160,7 +170,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "methods": all_methods,
     "choices": sd_choices,
     "scaled": scaled,
+    "scaled_paper": scaled_at_paper_scale,
     "baselines": baseline_tuning,
+    "long": lambda: tuning("long-stream", ("strength", "lr")),
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),
     "lenet": lambda: tuning("rates", ("lr", "batch_size"), SUPER),
     "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff", "epsilon_shared", "epsilon_residual")),

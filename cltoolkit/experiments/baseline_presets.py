@@ -34,14 +34,14 @@ _OTHER_CANDIDATES = {
     ("apd", "quick"): (1e-3, 2e-3, 4e-3),
 }
 
-# The candidates with the best validation ACC in the study `baseline-settings`.
+# The candidates with the best validation ACC in the study `baseline-settings`, or in `long-stream` if it has them.
 CHOSEN: dict[str, dict[str, float]] = {
     "joint": {"quick": 0.2, "laptop": 0.1},
     "ewc": {"quick": 20.0, "laptop": 80.0},
     "mas": {"quick": 0.01, "laptop": 1.0},
     "muc-mas": {"quick": 0.03, "laptop": 3.0},
     "lwf": {"quick": 0.3, "laptop": 1.0},
-    "afec": {"quick": 20.0, "laptop": 20.0},
+    "afec": {"quick": 20.0, "laptop": 80.0},
     "ags-cl": {"quick": 0.2, "laptop": 6.0},
     "er": {"quick": 0.1, "laptop": 0.1},
     "gem": {"quick": 0.05, "laptop": 0.1},
@@ -57,6 +57,7 @@ CHOSEN: dict[str, dict[str, float]] = {
     "den": {"quick": 0.5, "laptop": 8.0},
     "rcl": {"quick": 0.2, "laptop": 0.1},
 }
+_CHOSEN_AT_RELEASE: dict[tuple[str, str], Values] = {("afec", "laptop"): {"strength": 20.0}}  # in release 0.1
 
 # Stored BatchNorm statistics go stale under a method that lets old tasks' activations move, and trains through them.
 _MOVING: Values = {"norm": "batch"}
@@ -140,6 +141,8 @@ def baseline_preset(method: str, benchmark: str, scale: str, released: bool = Fa
         own = _PAPER.get(method, {})
         return own.get("paper", {}) | own.get(f"paper {benchmark}", {})
     tuned = {CANDIDATES[method][0]: CHOSEN[method][scale]} if method in CHOSEN else {}
-    if benchmark == "cifar100-sup" and not released and "optimizer" not in _SMALL.get(method, {}):
+    if released:
+        tuned |= _CHOSEN_AT_RELEASE.get((method, scale), {})
+    elif benchmark == "cifar100-sup" and "optimizer" not in _SMALL.get(method, {}):
         tuned.pop("lr", None)  # SGD's rates were chosen behind BatchNorm, which LeNet lacks
     return _SMALL.get(method, {}) | (_QUICK.get(method, {}) if scale == "quick" else {}) | tuned

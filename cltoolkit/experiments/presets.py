@@ -138,3 +138,8 @@ def preset(method: str, benchmark: str, scale: str, released: bool = False) -> V
     if released:
         protocol = protocol | RELEASED.get((benchmark, scale), {})
     return protocol | changes | baseline_preset(method, benchmark, scale, released)
+
+
+def has_changed(method: str, benchmark: str, scale: str) -> bool:
+    """Whether release 0.1 had another preset."""
+    return preset(method, benchmark, scale) != preset(method, benchmark, scale, released=True)

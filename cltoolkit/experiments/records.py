@@ -14,12 +14,13 @@ from cltoolkit.results import Result, load_result
 from cltoolkit.settings import Settings, settings_of, with_settings
 
 RECORDS = Path(__file__).parent / "recorded"
+SEEDS = (0, 1, 2)
 
 
 def recorded(method: str, benchmark: str, scale: str | None = None, **settings: Any) -> list[Result]:
-    """The shipped results of `cl.run` with these arguments, one for each recorded seed."""
+    """The shipped results of `cl.run` with these arguments, for seeds 0 to 2. `cl.study` has any others."""
     job = Job(method, benchmark, scale, settings=settings)
-    if found := records_of(job):
+    if found := [result for result in records_of(job) if result.seed in SEEDS]:  # so that methods' runs line up
         return found
     others = sorted({str(departures(result) or "the preset") for result in _shelf(job)})
     known = f" Recorded for this method and benchmark: {'; '.join(others)}." if others else ""

@@ -10,12 +10,12 @@ from cltoolkit.checks import check_name
 from cltoolkit.experiments.baseline_presets import candidates
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
-from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.records import SEEDS, records_of
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
-SEEDS = (0, 1, 2)
+MORE_SEEDS = tuple(range(8))  # for a claim that three could not decide; fixed before the other five were run
 EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
 GROWTH = {"rho": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9), "K": (5.0, 10.0)}
 EQUAL_CHANNELS = (1, 2, 3)
@@ -39,6 +39,7 @@ SD_READINGS: tuple[dict[str, Any], ...] = (
     {"control": "printed-order"},
 )
 SLOW = ("gem", "fs-dgpm", "muc-mas", "adns", "rkr", "ccll", "apd", "den", "rcl")  # recorded with one seed
+FORGETFUL = ("afec", "a-gem")  # tuned on five tasks, their validation BWT on twenty was below −10
 
 
 def _is_quick(benchmark: str) -> bool:
@@ -129,6 +130,15 @@ def trgp_ablations(benchmark: str) -> list[Job]:
     return [job for half in ("soften", "approximate") for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
 
 
+def close_calls(benchmark: str) -> list[Job]:
+    """Eight seeds for the claims that three could not decide."""
+    jobs = grid(["gpm", "api", "gpm+sd"], benchmark, seeds=MORE_SEEDS)
+    jobs += grid("api-equal", benchmark, seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS})
+    for changed in ({}, {"soften": False}, {"control": "by-energy"}):
+        jobs += _first_ten("gpm+sd", benchmark, {}, seeds=MORE_SEEDS, **changed)
+    return jobs + grid("dualgpm", benchmark, seeds=(3,))  # notebook 09 needs its time on the later runs' processor
+
+
 def baselines(benchmark: str) -> list[Job]:
     """Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1)."""
     methods = ("finetune", *BASELINES)
@@ -143,6 +153,11 @@ def _controls(benchmark: str, seeds: tuple[int, ...]) -> list[Job]:
 def scaled(benchmark: str) -> list[Job]:
     """SGP's memory, alone and under API, in pairs with DualGPM's."""
     return grid(["sgp", "api+sgp"], benchmark, seeds=SEEDS) + _controls(benchmark, SEEDS)
+
+
+def scaled_headline(benchmark: str) -> list[Job]:
+    """API with and without SGP's memory at `paper` scale, with one seed."""
+    return grid(["api", "api+sgp"], benchmark, "paper")
 
 
 def growers(benchmark: str) -> list[Job]:
@@ -184,6 +199,13 @@ def baseline_settings(benchmark: str) -> list[Job]:
     return [job for method in BASELINES for job in grid(method, benchmark, vary=candidates(method, scale), tasks=5)]
 
 
+def long_stream(benchmark: str) -> list[Job]:
+    """Tuning: the same three values on all the tasks, for the methods that then forgot far more than on five."""
+    scale = choose_scale(benchmark, None)
+    trial: dict[str, Any] = {"validation": TRIAL_VALIDATION}
+    return [job for method in FORGETFUL for job in grid(method, benchmark, vary=candidates(method, scale), **trial)]
+
+
 def angles(benchmark: str) -> list[Job]:
     """Tuning: three readings of SD's intersection, at the paper's thresholds."""
     return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, epsilon_shared=0.99, epsilon_residual=0.94)
@@ -218,8 +240,8 @@ STUDIES: dict[str, Callable[[str], list[Job]]] = {
     for declared in (
         *(forgetting, plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(baselines, scaled, growers, headline, sd_readings, sd_choices),
-        *(angles, alphas, rates, thresholds, baseline_settings),
+        *(close_calls, baselines, scaled, scaled_headline, growers, headline, sd_readings, sd_choices),
+        *(angles, alphas, rates, thresholds, baseline_settings, long_stream),
     )
 }
 

@@ -22,7 +22,7 @@ from typing import Any
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, own_device, workers_for
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.experiments.presets import RELEASED
+from cltoolkit.experiments.presets import has_changed
 from cltoolkit.experiments.progress import progress_bar
 from cltoolkit.experiments.running import going_on_as, keep_checkpoint
 from cltoolkit.files import check_writable, make_folder, write_or_rescue
@@ -140,8 +140,8 @@ def _filed(job: Job, folder: Path) -> tuple[str, Job]:
     def files(name: str) -> list[Path]:
         return [path for suffix in (".json", ".ckpt") if (path := folder / f"{name}{suffix}").exists()]
 
-    unchanged = job.code is None and isinstance(job.benchmark, str) and (job.benchmark, job.scale) not in RELEASED
-    if files(name := job.name) or unchanged:
+    ours = job.code is None and isinstance(job.benchmark, str)
+    if files(name := job.name) or (ours and not has_changed(job.method_name, job.benchmark_name, str(job.scale))):
         return name, job
     earlier = job.as_released()
     if job.code and (unmarked := files(earlier.name_for(None))):

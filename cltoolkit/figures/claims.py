@@ -26,6 +26,7 @@ class Claim:
     within: tuple[float, float] = (0, math.inf)  # the effects that would make it true
     digits: int = 1
     to_the_best: bool = False  # compare the first need only with the most accurate of the others
+    close: bool = False  # three seeds could not decide it, so it has eight
 
 
 def _gap_in(score: str) -> Callable[[Result, Result], float]:
@@ -105,13 +106,21 @@ def _api_claims(scale: str) -> list[Claim]:
             [Need("api", SUPER), Need("dualgpm", SUPER)],
             _gap_in("acc"),
         ),
-        Claim("API gains most on late tasks", "gain over GPM, second half less first", None, [api, gpm], _late_gain),
+        Claim(
+            "API gains most on late tasks",
+            "gain over GPM, second half less first",
+            None,
+            [api, gpm],
+            _late_gain,
+            close=True,
+        ),
         Claim(
             "Adaptive growth beats equal growth",
             "gap in ACC, at the same size",
             published("api", 4, "api", "acc") - float(np.interp(published("api", 4, "api", "added"), added, acc)),
             [api, *(Need("api-equal", CIFAR, {"C": C}) for C in EQUAL_CHANNELS)],
             _over_equal_growth,
+            close=True,
         ),
         Claim(
             "API beats every rival in its Table 1",
@@ -135,6 +144,7 @@ def _sd_claims(scale: str) -> list[Claim]:
             None,
             [interfering(scale)[CIFAR]],
             _interference,
+            digits=2,
         ),
         *(
             Claim(
@@ -143,6 +153,7 @@ def _sd_claims(scale: str) -> list[Claim]:
                 _published_gap("sd", 1, f"{name.lower()}+sd", name.lower()),
                 [Need(f"{name.lower()}+sd"), plain(name.lower())],
                 _gap_in("acc"),
+                close=name == "GPM",
             )
             for name in ("GPM", "TRGP", "Adam-NSCL")
         ),
@@ -168,6 +179,7 @@ def _sd_claims(scale: str) -> list[Claim]:
             _published_gap("sd", 2, "gpm+sd", "gpm+sd soften=false"),
             [both, variant(scale, "gpm+sd", soften=False)],
             _gap_in("acc"),
+            close=True,
         ),
         Claim(
             "A leak in I forgets more than one in R",
@@ -182,6 +194,7 @@ def _sd_claims(scale: str) -> list[Claim]:
             None,
             [both, variant(scale, "gpm+sd", control="by-energy")],
             _gap_in("bwt"),
+            close=True,
         ),
     ]
 

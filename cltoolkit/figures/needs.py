@@ -34,7 +34,7 @@ def dials(scale: str) -> dict[str, tuple[float, ...]]:
 def interfering(scale: str) -> Needs:
     return {
         CIFAR: variant(scale, "gpm+sd", measure=OF_SPACES),
-        MINI: Need("gpm+sd", MINI, {"measure": OF_SPACES}, True),
+        MINI: Need("gpm+sd", MINI, {"measure": OF_SPACES}, scale == "paper"),
     }
 
 

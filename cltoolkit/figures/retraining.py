@@ -12,7 +12,7 @@ import torch
 
 from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import Job, SweepReport, sweep
-from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.records import SEEDS, records_of
 from cltoolkit.figures.exhibit import Exhibit
 from cltoolkit.figures.sources import CIFAR, TIMED, Source
 from cltoolkit.trainers.schedule import make_optimizer
@@ -92,7 +92,8 @@ def _pace(benchmark: str, scale: str, network: str, device: str) -> tuple[list[i
 
 @cache
 def _relative_cost(method: str) -> float:
-    own, plain = ([run.seconds for run in records_of(Job(name, CIFAR))] for name in (method, "finetune"))
+    found = (records_of(Job(name, CIFAR)) for name in (method, "finetune"))
+    own, plain = ([run.seconds for run in runs if run.seed in SEEDS] for runs in found)
     return float(np.mean(own) / np.mean(plain)) if own and plain else 1.0
 
 

@@ -1,9 +1,11 @@
 """The scoreboard: each claim's published effect, ours, and a verdict."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from cltoolkit.experiments.studies import MORE_SEEDS
 from cltoolkit.figures import derived
 from cltoolkit.figures.claims import Claim, claims
 from cltoolkit.figures.effects import RULE, UNPAIRED, Effect, paired
@@ -11,9 +13,18 @@ from cltoolkit.figures.exhibit import Found, Needs, exhibit
 from cltoolkit.figures.sources import Runs, Source
 from cltoolkit.figures.table import Table, number
 
+_SECOND_LOOK = (
+    "Claims that three seeds left open have eight, a number fixed before the other five were run. A second look makes "
+    "a chance verdict a little likelier. Two seeds of equal growth and of API ran on different processors."
+)
+
 
 def _needs(scale: str) -> Needs:
-    return {(claim.text, place): need for claim in claims(scale) for place, need in enumerate(claim.needs)}
+    return {
+        (claim.text, place): replace(need, close=claim.close)
+        for claim in claims(scale)
+        for place, need in enumerate(claim.needs)
+    }
 
 
 def _groups(claim: Claim, found: Found) -> list[Runs]:
@@ -59,6 +70,7 @@ def scoreboard(found: Found) -> Table:
             used += groups
 
     notes = [f"On {some.place}, unless the claim names another benchmark.", RULE]
+    notes += [_SECOND_LOOK] * (shipped and any(len(runs) == len(MORE_SEEDS) for runs in used))
     notes += ["The rows at paper scale are from recorded runs of the papers' protocol."] * any(full.values())
     notes += [f"Where it has no run, {derived.NOTE}."] * any(runs.derived for runs in used)
     return Table(["Claim", "Measured as", "True if", "Published", "Ours", "Pairs × tasks", "Verdict"], rows, notes)

@@ -1,7 +1,5 @@
 """Figures 4 to 8 of Space Decoupling."""
 
-from dataclasses import replace
-
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -24,9 +22,7 @@ _OVER_TASKS: dict[str, Measure] = {
 
 def _over_zeta(scale: str) -> Needs:
     values = (*dials(scale)["zeta"][1:], *GPM_ZETAS) if scale == "paper" else GPM_ZETAS
-    return {
-        zeta: replace(variant(scale, "gpm", CIFAR_10, zeta=zeta), one_seed=scale != "paper") for zeta in (0.0, *values)
-    }
+    return {zeta: variant(scale, "gpm", CIFAR_10, zeta=zeta) for zeta in (0.0, *values)}
 
 
 @exhibit(

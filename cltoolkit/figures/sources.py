@@ -7,9 +7,9 @@ from typing import Any
 
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.experiments import Job
-from cltoolkit.experiments.presets import RELEASED, SCALES
-from cltoolkit.experiments.records import RECORDS, records_of
-from cltoolkit.experiments.studies import authors_choices
+from cltoolkit.experiments.presets import SCALES, has_changed
+from cltoolkit.experiments.records import RECORDS, SEEDS, records_of
+from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.figures.derived import DERIVED, as_gpm
 from cltoolkit.files import command_line
 from cltoolkit.results import Result, load_result
@@ -40,7 +40,7 @@ _SMALL = {  # at laptop scale, as the benchmark whose name ends in "-small"
     FIVE: "Small 5-Datasets has 300 training images a class of CIFAR-10, MNIST, SVHN, Fashion-MNIST and notMNIST.",
 }
 _OUR_COPIES = "Our copies of these were partial, and not checked against the makers' files. docs/data.md credits them."
-_USUAL_SEEDS = {"quick": (0,), "laptop": (0, 1, 2), "paper": (0, 1, 2, 3, 4)}
+_USUAL_SEEDS = {"quick": (0,), "laptop": SEEDS, "paper": (0, 1, 2, 3, 4)}
 TIMED = "timed"  # the subfolder for runs that had the machine to themselves
 _TIMED_TASKS = 3  # below `paper` scale, so that the machine need not stand idle for hours
 
@@ -55,6 +55,7 @@ class Need:
     one_seed: bool = False  # as for the points of a sweep
     timed: bool = False  # its seconds are shown, so it must run alone
     derivable: bool = False  # for "gpm": without runs of its own, DualGPM's will do
+    close: bool = False  # three seeds could not decide its claim, so the usual ones at `laptop` scale become eight
 
 
 class Runs(list[Result]):
@@ -92,11 +93,10 @@ class Source:
         return self.scale == "laptop" and benchmark in _SMALL and not any(self.folder.rglob(f"{benchmark}_laptop_*"))
 
     def _is_released(self, job: Job) -> bool:
-        """A folder that was begun under an earlier preset goes on with it. Every exhibit concerned has API."""
-        if self.folder == RECORDS or (job.benchmark, job.scale) not in RELEASED:
-            return False
-        names = (each.as_released().name for each in (job, replace(job, method="api")))
-        return any(any(self.folder.rglob(f"{name}.*")) for name in names)
+        """A folder that was begun under an earlier preset goes on with it. For a whole protocol, API's run tells."""
+        methods = (name for name in (job.method_name, "api") if has_changed(name, job.benchmark_name, self.scale))
+        names = (replace(job, method=name).as_released().name for name in methods)
+        return self.folder != RECORDS and any(any(self.folder.rglob(f"{name}.*")) for name in names)
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
@@ -105,6 +105,8 @@ class Source:
         if need.timed and self.scale != "paper":
             settings["tasks"] = _TIMED_TASKS
         seeds = self.seeds[:1] if need.one_seed or need.timed else self.seeds
+        if need.close and (self.scale, seeds) == ("laptop", SEEDS):
+            seeds = MORE_SEEDS
         jobs = [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
         if any(map(self._is_released, jobs)):
             return [job.as_released() for job in jobs]
@@ -158,5 +160,6 @@ class Source:
             return f"not run at {self.scale} scale"
         origin = "recorded" if self.folder == RECORDS else "your own runs"
         epochs = f" cut to {self.epochs} epoch{'s' * (self.epochs != 1)} a task" if self.epochs else ""
-        seeds = f"{' or '.join(map(str, counts))} seed{'s' * (counts[-1] > 1)}"
+        span = f"{counts[0]} to {counts[-1]}" if len(counts) > 2 else " or ".join(map(str, counts))
+        seeds = f"{span} seed{'s' * (counts[-1] > 1)}"
         return f"{origin}, {self.scale} scale{epochs}, {seeds}; task given"

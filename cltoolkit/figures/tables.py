@@ -29,7 +29,7 @@ COLUMNS = {
 
 
 def _plain_need(row: Published, scale: str) -> Need:
-    one_seed = scale != "paper" and row.method in (*SLOW, "api-gpm")
+    one_seed = scale != "paper" and row.method in SLOW
     return Need(row.method, row.benchmark, row.settings, one_seed)
 
 

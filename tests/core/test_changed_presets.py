@@ -8,7 +8,7 @@ from core_tools import measured, tiny_benchmark
 
 import cltoolkit as cl
 from cltoolkit import figures
-from cltoolkit.figures.sources import SUPER, Need
+from cltoolkit.figures.sources import CIFAR, SUPER, Need
 
 THEN = {"epochs": 5, "milestones": (4,), "batch_size": 64, "lr": 0.02}
 RELEASED_NAMES = {"api": "cifar100-sup_laptop_api_64a8cde0_seed0", "gpm": "cifar100-sup_laptop_gpm_29e141d4_seed0"}
@@ -49,3 +49,25 @@ def test_a_folder_of_runs_for_the_figures_with_the_methods_that_it_lacks(tmp_pat
     assert len(source.results(Need("api", SUPER))) == 1
     assert source.jobs(Need("gpm", SUPER))[0].name == RELEASED_NAMES["gpm"]
     assert {job.all_settings["epochs"] for job in source.jobs(Need("rkr", SUPER))} == {5}
+
+
+def test_a_sweep_of_a_method_that_was_tuned_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(cl.data, "load", lambda name: replace(tiny_benchmark(8, tasks=2), name=CIFAR))
+    small = {"network": "mlp", "widths": (8, 8), "epochs": 1}
+    then = cl.Job("afec", CIFAR, settings=small | {"strength": 20.0})
+    trainer = then.prepare("cpu")
+    trainer.learn_task()
+    (tmp_path / f"{then.name}.ckpt").write_bytes(trainer.checkpoint())
+    with pytest.warns(UserWarning, match="keeps strength=20.0"), ThreadPoolExecutor(1) as here:
+        jobs = cl.grid("afec", CIFAR, seeds=(0, 1), **small)
+        old, new = cl.sweep(jobs, tmp_path, device="cpu", executor=here).results
+    assert measured(old) == measured(trainer.learn_task())
+    assert new.settings["strength"] == 80.0
+
+
+def test_only_a_folder_that_has_that_methods_earlier_runs_goes_on_with_them(tmp_path):
+    source = figures.Source(folder=tmp_path)
+    (tmp_path / f"{cl.Job('api', CIFAR).name}.json").touch()
+    assert {job.all_settings["strength"] for job in source.jobs(Need("afec"))} == {80.0}
+    (tmp_path / "split-cifar100_laptop_afec_2915ae9e_seed0.json").touch()
+    assert {job.all_settings["strength"] for job in source.jobs(Need("afec"))} == {20.0}

@@ -11,7 +11,7 @@ import cltoolkit as cl
 from cltoolkit import cli, figures
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.registry import BASELINES
-from cltoolkit.experiments.studies import STUDIES
+from cltoolkit.experiments.studies import FORGETFUL, STUDIES
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import TIMED
 
@@ -61,6 +61,12 @@ def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine(
 def test_every_run_that_a_laptop_figure_needs_has_a_record():
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values()]
     assert [need for need in needs if not figures.Source().results(need)] == []
+
+
+def test_the_projection_methods_have_all_their_seeds_in_every_laptop_figure():
+    source, needs = figures.Source(), [each.needs("laptop").values() for each in figures.EXHIBITS.values()]
+    own = [need for group in needs for need in group if need.method not in BASELINES]
+    assert [need for need in own if len(source.results(need)) != len(source.jobs(need))] == []
 
 
 def test_the_superclass_preset_is_its_best_schedule_on_validation_data():
@@ -120,6 +126,12 @@ def test_at_paper_scale_split_cifar_is_near_the_published_numbers(method):
     assert run.memory.mean() / 1e6 == pytest.approx(published("api", 9, method, "mean_memory"), rel=0.15)
 
 
+def test_at_paper_scale_api_with_and_without_sgp_begin_alike():
+    """Until a task is remembered they are one algorithm, so equal rounding gives equal numbers."""
+    plain, scaled = (run.tasks[0] for run in cl.study("scaled-headline", CIFAR))
+    assert all(plain[name] == scaled[name] for name in ("epochs", "loss", "gradient_norm", "accuracy"))
+
+
 @pytest.mark.parametrize("method", BASELINES)
 def test_every_comparison_method_clearly_beats_fine_tuning(method):
     assert min(run.acc for run in cl.recorded(method, CIFAR)) > mean("finetune", "acc") + 5
@@ -130,8 +142,20 @@ def test_each_comparison_methods_preset_is_its_best_candidate_on_validation_data
     runs = cl.study("baseline-settings", benchmark)
     for method in BASELINES:
         tried = [run for run in runs if run.method == method]
+        trial = {"tasks": 5}
+        if benchmark == CIFAR and method in FORGETFUL:
+            tried, trial = [run for run in cl.study("long-stream", CIFAR) if run.method == method], {"validation": 0.1}
         best = max(tried, key=lambda run: run.validation_acc)
-        assert len(tried) == 3 and cl.experiments.departures(best) == {"tasks": 5}
+        assert len(tried) == 3 and cl.experiments.departures(best) == trial
+
+
+def test_no_comparison_method_that_forgets_badly_was_tuned_on_five_tasks_alone():
+    assert {method for method in BASELINES if cl.recorded(method, CIFAR)[0].validation_bwt < -10} <= set(FORGETFUL)
+
+
+def test_the_further_seeds_come_with_their_study_and_leave_the_usual_three_in_line():
+    assert [run.seed for run in cl.study("close-calls", CIFAR) if run.method == "api"] == list(range(8))
+    assert [run.seed for run in cl.recorded("api", CIFAR)] == [0, 1, 2]
 
 
 def test_the_tables_in_the_docs_are_those_of_the_records():
@@ -140,3 +164,9 @@ def test_the_tables_in_the_docs_are_those_of_the_records():
         text = page.read_text(encoding="utf-8")
         assert script["PLACE"].search(text)
         assert script["refreshed"](text) == text, "run scripts/tabulate_records.py"
+
+
+def test_no_threshold_gains_enough_on_validation_data_to_replace_the_papers():
+    runs = cl.study("thresholds", CIFAR)
+    presets = {run.method: run.validation_acc for run in runs if cl.experiments.departures(run) == {"tasks": 10}}
+    assert max(run.validation_acc - presets[run.method] for run in runs) < 1.5

@@ -38,7 +38,7 @@ def test_the_copys_links_between_notebooks_and_docs_lead_somewhere(tmp_path):
         page.parent / link
         for page in tmp_path.rglob("*.*")
         for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))[#)]", page.read_text(encoding="utf-8"))
-        if not link.startswith("../figures/")  # `cltoolkit figures` makes those
+        if not (page.suffix == ".md" and link.startswith("../figures/"))  # `cltoolkit figures` makes those
     ]
     assert links and not [link for link in links if not link.exists()]
 

@@ -14,7 +14,8 @@ from torch import Tensor
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
-from cltoolkit.experiments import recorded
+from cltoolkit.experiments import Job, recorded
+from cltoolkit.experiments.records import records_of
 from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result
 
@@ -27,13 +28,12 @@ FAMILIES = {
     "private parameters": ("api", "api+sgp", "trgp", "trgp+sd"),
     "growth with no projection": ("rkr", "ccll", "apd", "den", "rcl"),
 }
-CAVEATS = {"afec": "our tuning, not the method"}
 _REMARK: dict[str, Any] = {"ha": "right", "color": plots.WARNING, "fontsize": 9}
 
 
 def relative_times(runs: list[Result]) -> list[float]:
     """Each run's time as a multiple of DualGPM's on the same processor. A run is left out if it has no such one."""
-    yardsticks = recorded("dualgpm", CIFAR) + recorded("dualgpm", CIFAR, measure=("spectrum",))
+    yardsticks = records_of(Job("dualgpm", CIFAR)) + recorded("dualgpm", CIFAR, measure=("spectrum",))
     pairs = ((run, [other.seconds for other in _on_the_processor_of(run, yardsticks)]) for run in runs)
     return [run.seconds / fmean(seconds) for run, seconds in pairs if seconds]
 
@@ -44,7 +44,10 @@ def on_one_processor(runs: list[Result]) -> list[Result]:
 
 
 def _on_the_processor_of(one: Result, runs: list[Result]) -> list[Result]:
-    return [run for run in runs if run.provenance["hardware"] == one.provenance["hardware"]]
+    def alike(first: dict[str, Any], second: dict[str, Any]) -> bool:  # older records name only the hardware
+        return all(first[key] == second[key] for key in {"hardware", "processor"} & first.keys() & second.keys())
+
+    return [run for run in runs if alike(run.provenance, one.provenance)]
 
 
 _COSTS: dict[str, tuple[str, Callable[[list[Result]], list[float]]]] = {
@@ -144,8 +147,6 @@ class MethodExplorer(Explorer):
             if not costs:
                 scores.text(column, height, "no comparable time:", va="center", **_REMARK)
                 continue
-            if name in CAVEATS:
-                scores.text(column, height - 0.6 * gap, CAVEATS[name], va="top", **_REMARK)
             left, right, low, high = min(costs), max(costs), min(accuracies), max(accuracies)
             scores.plot([left, right, np.nan, x, x], [y, y, np.nan, low, high], color=style["color"], linewidth=1)
             face = "white" if self.runs[name][0].stored_images.any() else style["color"]
@@ -159,8 +160,7 @@ class MethodExplorer(Explorer):
         matrix.set_title(f"{method}, seed {run.seed}" + " (the only one recorded)" * (len(runs) == 1))
         images = f", with {run.stored_images[-1]:,} images" * bool(run.stored_images.any())
         kept = f"{run.memory[-1] / 1e6:.2f} M numbers kept{images}"
-        caveat = f" It shows {CAVEATS[method]}." if method in CAVEATS else ""
-        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}.{caveat}"
+        return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}."
 
     def _centre(self, method: str, cost: str) -> tuple[float, float]:
         """ACC is that of all seeds, whichever the cost."""
