@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cltoolkit.results import Result
-from cltoolkit.trainers.provenance import MACHINE
+from cltoolkit.trainers.provenance import MACHINE, agree
 
 HOLDS, FAILS, UNCLEAR = "holds", "does not hold", "cannot be told at this scale"
 ONE_SEED, UNPAIRED = "no verdict: one seed", "no verdict: the runs make no pair"
@@ -52,7 +52,7 @@ def comparable(first: Result, second: Result) -> bool:
     """Whether they were rounded alike. Training amplifies any difference there into points of accuracy."""
     places = [first.provenance, second.provenance]
     places += [earlier for facts in places for earlier in facts.get("earlier", [])]  # where a resumed run began
-    if any(len({place[key] for place in places if key in place}) > 1 for key in MACHINE):
+    if not agree(places, MACHINE):
         return False
     # Older records say less of their machine. But under one optimiser, projection methods coincide on task 1.
     alike = all("grr" in run.tasks[0] for run in (first, second))

@@ -37,6 +37,11 @@ def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     }
 
 
+def agree(places: list[dict[str, Any]], facts: tuple[str, ...]) -> bool:
+    """Whether these provenances are alike in each of the facts, as far as they give it. Older ones say less."""
+    return all(len({place[fact] for place in places if fact in place}) <= 1 for fact in facts)
+
+
 def resumed(now: dict[str, Any], before: dict[str, Any], tasks: int) -> dict[str, Any]:
     """`now`, and under "earlier" whatever other code or machine learned the first `tasks` tasks."""
     earlier = list(before.get("earlier", []))

@@ -15,9 +15,10 @@ from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
 from cltoolkit.experiments import Job, recorded
-from cltoolkit.experiments.records import records_of
+from cltoolkit.experiments.records import SEEDS, records_of
 from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result
+from cltoolkit.trainers.provenance import agree
 
 FAMILIES = {
     "references": ("finetune", "joint"),
@@ -44,10 +45,7 @@ def on_one_processor(runs: list[Result]) -> list[Result]:
 
 
 def _on_the_processor_of(one: Result, runs: list[Result]) -> list[Result]:
-    def alike(first: dict[str, Any], second: dict[str, Any]) -> bool:  # older records name only the hardware
-        return all(first[key] == second[key] for key in {"hardware", "processor"} & first.keys() & second.keys())
-
-    return [run for run in runs if alike(run.provenance, one.provenance)]
+    return [run for run in runs if agree([run.provenance, one.provenance], ("hardware", "processor"))]
 
 
 _COSTS: dict[str, tuple[str, Callable[[list[Result]], list[float]]]] = {
@@ -114,7 +112,7 @@ class MethodExplorer(Explorer):
             family=choice("show", FAMILIES.keys(), start="penalties and distillation"),
             method=choice("beside", self.runs.keys(), start="dualgpm"),
             cost=choice("against", _COSTS.keys()),
-            seed=slider("its seed", (0, 1, 2)),
+            seed=slider("its seed", SEEDS),
         )
 
     def frame(self, figure: plots.Picture, cost: str) -> Any:
