@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cltoolkit import migrate
 from cltoolkit.files import FileFormatError, check_header, header
 from cltoolkit.packing import pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def encode(memory: Any) -> dict[str, Any]:
@@ -32,13 +33,14 @@ def decode(memory: Any, state: dict[str, Any]) -> dict[str, Any]:
     check_header(state, "memory", FORMAT_VERSION, "This state")
     if state.get("kind") != type(memory).__name__:
         raise FileFormatError(f"This state comes from a {state.get('kind')}; load it into one of those.")
+    state = migrate.memory(state)
     values = {name: state.get(name) for name in ("dim", *memory._SAVED)}
     for name, value in values.items():
         present = getattr(memory, name)
         if not isinstance(value, type(present)):
             raise FileFormatError(f"This memory state is damaged: {name!r} is missing or of the wrong type.")
         if isinstance(value, Tensor):
-            fits = present.ndim != 2 or (value.ndim == 2 and len(value) == memory._rows(name, values))
+            fits = present.ndim != 2 or (value.ndim == 2 and len(value) == values["dim"])
             if not fits or not value.isfinite().all():
                 raise FileFormatError(f"This memory state is damaged: {name!r} is not a finite matrix that fits.")
             values[name] = value.cpu().double()

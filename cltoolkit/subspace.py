@@ -86,6 +86,29 @@ def embed(basis: Tensor, extra: int) -> Tensor:
     return torch.cat([basis, basis.new_zeros(extra, basis.shape[1])])
 
 
+def lead_with(part: Tensor, basis: Tensor, gram: Tensor) -> tuple[Tensor, Tensor]:
+    """A basis of the same space that begins with `part`, and `gram` in it. Both are given in `basis`'s coordinates."""
+    turn = torch.cat([part, _complete(part)], dim=1)  # (k, k)
+    return basis @ turn, turn.T @ gram @ turn
+
+
+def fold(basis: Tensor, gram: Tensor) -> Tensor:
+    """A basis H of (dim, k) and a Gram matrix E of (k, k) as one matrix H U, where E = U Uᵀ and U is upper triangular.
+
+    Orthonormal columns leave k(k + 1)/2 numbers unused, and that is just what a symmetric matrix needs.
+    """
+    floor = NEGLIGIBLE_ENERGY / 10 * gram.trace() * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    return basis @ torch.linalg.cholesky((gram + floor).flip(0, 1)).flip(0, 1)  # with no energy, a column would be lost
+
+
+def unfold(folded: Tensor) -> tuple[Tensor, Tensor]:
+    """H and E again. H U is a QR factorisation, and only one of those has a positive diagonal."""
+    basis, triangle = torch.linalg.qr(folded)
+    signs = triangle.diagonal().sign()
+    triangle = signs[:, None] * triangle
+    return basis * signs, triangle @ triangle.T
+
+
 def orthonormalise(columns: Tensor) -> Tensor:
     return torch.linalg.qr(columns).Q
 

@@ -17,6 +17,7 @@ from cltoolkit.experiments.own_code import code_digest, network_digest
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
 from cltoolkit.experiments.registry import METHODS, nearest_name
 from cltoolkit.files import command_line
+from cltoolkit.migrate import ADDED_SETTINGS
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
 from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings
@@ -96,6 +97,8 @@ class Job:
     def name_for(self, code: str | None) -> str:
         fingerprint = None if isinstance(self.benchmark, str) else self.benchmark.fingerprint
         settings = {name: float(v) if type(v) is int else v for name, v in self.all_settings.items()}  # K=10 is K=10.0
+        # A setting that was added later is left out at its old value, so that files keep their names.
+        settings = {name: value for name, value in settings.items() if (name, value) not in ADDED_SETTINGS.items()}
         text = json.dumps([settings, fingerprint], sort_keys=True, default=repr)
         digest = hashlib.sha256(text.encode()).hexdigest()[:8] + f"-{code}" * bool(code)
         digest += "-ci" * self.class_incremental

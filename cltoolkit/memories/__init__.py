@@ -2,6 +2,7 @@
 
 from cltoolkit.memories.base import Memory, Projector
 from cltoolkit.memories.decoupled import Decoupling, SpaceDecoupling
+from cltoolkit.memories.decoupled_null_space import DecoupledNullSpace
 from cltoolkit.memories.dualgpm import DualGPM
 from cltoolkit.memories.gpm import GPM
 from cltoolkit.memories.null_space import NullSpace
@@ -13,6 +14,7 @@ __all__ = [
     "GPM",
     "MAX_DIM",
     "SGP",
+    "DecoupledNullSpace",
     "Decoupling",
     "DualGPM",
     "InputSummary",

@@ -133,10 +133,6 @@ class Memory:
         """Take over a saved state, with its `dim`, since the layer may have grown. An error changes nothing."""
         vars(self).update(memory_state.decode(self, state), _working=None)
 
-    def _rows(self, name: str, state: dict[str, Any]) -> int:
-        """How many rows the saved matrix of this name must have."""
-        return state["dim"]
-
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")
 

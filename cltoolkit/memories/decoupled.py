@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit import subspace
+from cltoolkit import migrate, subspace
 from cltoolkit.checks import check_epsilon, check_flag, check_name, check_number
 from cltoolkit.memories.base import Memory, Projector
-from cltoolkit.memories.rules import Rule, strongest_directions
+from cltoolkit.memories.gpm import expand
+from cltoolkit.memories.rules import Rule, TaskSpace, strongest_directions
 from cltoolkit.memories.summary import InputSummary
 from cltoolkit.settings import Configurable
 
@@ -29,6 +31,7 @@ class Decoupling(Configurable):
     approximate: bool = True  # the two halves of the method (SD Table 2): Eq. 17 and 18,
     soften: bool = True  # and Eq. 20
     control: str = "none"  # or one of `CUTS`, at the end of this file, in place of lines 8 and 9
+    history: str = "base"  # S̄ is the base method's own memory; or "sum": the tasks' own spaces, added as in line 10
 
     def __post_init__(self) -> None:
         subspace.check_angle(self.angle)
@@ -38,6 +41,7 @@ class Decoupling(Configurable):
         check_flag("approximate", self.approximate)
         check_flag("soften", self.soften)
         check_name("control", self.control, CUTS)
+        check_name("history", self.history, ("base", "sum"))
 
 
 Kept = tuple[Tensor, Tensor]  # Î and R̂
@@ -60,78 +64,115 @@ def cut(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:
     return kept_shared, leading(residual, energy, settings.epsilon_residual)  # Eq. 18
 
 
+class Spaces(NamedTuple):
+    """What SD knows of the old tasks. I lies inside the history, so it is given in the history's coordinates."""
+
+    history: Tensor  # the paper's S̄: (dim, k)
+    shared: Tensor  # I: (k, dim I)
+    energy: Tensor  # the old tasks' Gram matrices, summed: (k, k)
+
+
 class SpaceDecoupling(Memory):
     """Splits the old tasks' space into the part I that they share and the rest R, and guards I more strictly.
 
-    `rule` chooses each task's own space S_t. I lies inside the history, so it is held in the history's coordinates.
+    `rule` chooses each task's own space S_t. The history and its energy are stored as one matrix of the history's
+    size (`subspace.fold`), and I as a list of the history's columns. So SD stores no more numbers than GPM does.
     """
 
-    _SAVED = ("history", "_shared", "_energy", "_kept_shared", "_kept_residual", "task_columns")
+    _SAVED: ClassVar[tuple[str, ...]] = ("_folded", "shared_columns", "task_columns", "newest")
+    _UNSAVED: ClassVar[tuple[str, ...]] = ("_working", "_spaces", "_kept")
 
     def __init__(self, dim: int, settings: Decoupling | None = None, rule: Rule = strongest_directions) -> None:
         super().__init__(dim)
         self.settings, self.rule = settings or Decoupling(), rule
-        self.history = self._empty()  # (dim, k): the paper's S̄; this and I are line 1
-        self._shared = self.history.new_zeros(0, 0)  # (k, dim I)
-        self._energy = self.history.new_zeros(0, 0)  # (k, k): the old tasks' Gram matrices, each of trace 1, summed
-        self._kept_shared = self._kept_residual = self._shared  # (k, ·): Î and R̂, which follow from the above
+        self._folded = self._empty()  # (dim, k); this and I are line 1
+        self.shared_columns: list[int] = []
         self.task_columns: list[list[int]] = []  # as in TRGPMemory, under its rule
+        self.newest = 0  # how many columns the last task added to the history
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrate.decoupling(state))
+
+    @cached_property
+    def _spaces(self) -> Spaces:
+        history, energy = subspace.unfold(self._folded)
+        columns = torch.eye(len(energy), dtype=torch.float64, device="cpu")
+        return Spaces(history, columns[:, self.shared_columns], energy)
+
+    @cached_property
+    def _kept(self) -> Kept:
+        """Lines 8 and 9."""
+        _, shared, energy = self._spaces
+        unseen = self.newest if self.settings.control == "printed-order" else 0
+        seen = len(energy) - unseen
+        strict, lax = CUTS[self.settings.control](shared[:seen], energy[:seen, :seen], self.settings)
+        return subspace.embed(strict, unseen), subspace.embed(lax, unseen)
+
+    @property
+    def history(self) -> Tensor:
+        """S̄: (dim, k)."""
+        return self._spaces.history
 
     @property
     def shared(self) -> Tensor:
         """I: (dim, dim I)."""
-        return self.history @ self._shared
+        return self.history @ self._spaces.shared
 
     @property
     def residual(self) -> Tensor:
         """R: (dim, dim R)."""
-        return self.history @ subspace.complement(self._shared)
+        return self.history @ subspace.complement(self._spaces.shared)
 
     @property
     def basis(self) -> Tensor:
         """Î, then R̂."""
-        return self.history @ torch.cat([self._kept_shared, self._kept_residual], dim=1)
+        return self.history @ torch.cat(self._kept, dim=1)
 
     @property
     def rank(self) -> int:
-        return self._kept_shared.shape[1] + self._kept_residual.shape[1]
+        return sum(kept.shape[1] for kept in self._kept)
 
     @property
     def stored(self) -> int:
-        return self.history.shape[1]
-
-    @property
-    def scalars(self) -> int:
-        return self.history.numel() + self._shared.numel() + self._energy.numel()
+        return self._folded.shape[1]
 
     def sizes(self) -> dict[str, int]:
-        shared = self._shared.shape[1]
-        kept = {"kept_shared": self._kept_shared.shape[1], "kept_residual": self._kept_residual.shape[1]}
-        return {**super().sizes(), "shared": shared, "residual": self.stored - shared, **kept}
+        history, shared = self._spaces.shared.shape
+        kept = {"kept_shared": self._kept[0].shape[1], "kept_residual": self._kept[1].shape[1]}
+        return {**super().sizes(), "shared": shared, "residual": history - shared, **kept}
 
-    def _rows(self, name: str, state: dict[str, Any]) -> int:
-        return state["dim"] if name == "history" else state["history"].shape[1]
+    def own_space(self, inputs: InputSummary, epsilon: float) -> TaskSpace:
+        """Line 5, Eq. 5: S_t, of shape (dim, k_t)."""
+        return self.rule(self.history, inputs, epsilon)
 
     def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         """SD Algorithm 3. Line 10 comes before line 8, as in Eq. 14 to 16, or R would lack the newest task."""
-        settings, angle, before = self.settings, self.settings.angle, self.stored
-        own, reused = self.rule(self.history, inputs, epsilon)  # line 5, Eq. 5: S_t, (dim, k_t)
-        common = subspace.intersect(self.history, own, angle)  # line 6: F, (dim, f)
-        shared = subspace.add(self._shared, self.history.T @ common, angle)  # line 7, Eq. 14: I, (k, dim I)
+        history, shared, energy = self._spaces
+        own, reused = self.own_space(inputs, epsilon)
+        task_columns = self.task_columns
+        if reused is None:
+            common = subspace.intersect(history, own, self.settings.angle)  # line 6: F, (dim, f)
+            shared = subspace.add(shared, history.T @ common, self.settings.angle)  # line 7, Eq. 14: I, (k, dim I)
+            new = self._new_directions(own, inputs, epsilon)  # line 10, Eq. 15: (dim, added)
+            history, energy = subspace.lead_with(shared, history, energy)
+            shared_columns = list(range(shared.shape[1]))
+        else:  # S_t is some of the history's columns and some new ones, so lines 6, 7 and 10 only count columns
+            new = own[:, len(reused) :]
+            shared_columns = sorted({*self.shared_columns, *reused})
+            task_columns = [*task_columns, [*reused, *range(self.stored, self.stored + new.shape[1])]]
 
-        new = subspace.add(self.history, own, angle)[:, before:]  # line 10, Eq. 15: (dim, added)
-        new = new @ subspace.eigen(inputs.gram(new))[1]  # the same space, strongest direction first
-        history, added = torch.cat([self.history, new], dim=1), new.shape[1]
-        shared = subspace.embed(shared, added)
-        energy = F.pad(self._energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)
+        history, added = torch.cat([history, new], dim=1), new.shape[1]
+        energy = F.pad(energy, (0, added, 0, added)) + inputs.gram(history) / (inputs.energy or 1.0)  # of trace ≤ 1
+        self._folded = subspace.fold(history, energy)  # only now, so that an error changes nothing
+        self.shared_columns, self.task_columns, self.newest = shared_columns, task_columns, added
+        self._forget_unpacked()
 
-        known = before if settings.control == "printed-order" else len(energy)  # the columns that lines 8 and 9 see
-        kept = CUTS[settings.control](shared[:known], energy[:known, :known], settings)  # lines 8 and 9
-
-        self.history, self._shared, self._energy = history, shared, energy  # only now, so that an error changes nothing
-        self._kept_shared, self._kept_residual = (subspace.embed(each, len(energy) - known) for each in kept)
-        if reused is not None:
-            self.task_columns = [*self.task_columns, [*reused, *range(before, self.stored)]]
+    def _new_directions(self, own: Tensor, inputs: InputSummary, epsilon: float) -> Tensor:
+        """What a task adds to the history, strongest direction first."""
+        if self.settings.history == "base":
+            return expand(self.history, inputs, epsilon)[:, self.stored :]
+        new = subspace.add(self.history, own, self.settings.angle)[:, self.stored :]
+        return new @ subspace.eigen(inputs.gram(new))[1]
 
     def projector(self) -> Projector:
         """Line 14."""
@@ -139,11 +180,21 @@ class SpaceDecoupling(Memory):
         if not settings.soften or settings.control == "same-dimension":
             return Projector(self.basis)
         strength = self.history.new_full((self.rank,), 1 - settings.zeta_residual)  # Eq. 20: (dim Î + dim R̂,)
-        strength[: self._kept_shared.shape[1]] = 1 - settings.zeta_shared
+        strength[: self._kept[0].shape[1]] = 1 - settings.zeta_shared
         return Projector(self.basis, strength=strength)
 
     def pad(self, extra: int) -> None:
-        self.history = subspace.embed(self.history, extra)
+        self._folded = subspace.embed(self._folded, extra)
+        self._forget_unpacked()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._forget_unpacked()
+
+    def _forget_unpacked(self) -> None:
+        """They are always worked out from what is stored, so that a resumed run repeats an unbroken one."""
+        for name in ("_spaces", "_kept"):
+            vars(self).pop(name, None)
 
 
 def _same_dimension(shared: Tensor, energy: Tensor, settings: Decoupling) -> Kept:

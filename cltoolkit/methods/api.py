@@ -10,11 +10,12 @@ Notebook 05 has the whole algorithm in one cell.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cltoolkit.checks import check_count, check_name, check_number
 from cltoolkit.memories import Memory
+from cltoolkit.methods.authors_start import leading_mixes, start_channels
 from cltoolkit.methods.projection import Adaptation, Projection
 from cltoolkit.models.input_maps import Expansion
 from cltoolkit.models.layers import InputMap, SharedConv2d, SharedLayer
@@ -35,9 +36,12 @@ def added_channels(grr: float, rho: float = 0.5, K: float = 10, rounding: str = 
 @dataclass(frozen=True)
 class _Growth(Adaptation):
     growing: str = "all"  # or "convolutions", as in the authors' LeNet
+    # A new channel has zero weights and a small random B; or it starts as in the "authors" code (authors_start.py).
+    start: str = field(default="zero", kw_only=True)
 
     def __post_init__(self) -> None:
         check_name("growing", self.growing, ("all", "convolutions"))
+        check_name("start", self.start, ("zero", "authors"))
 
     def channels_for(self, grr: float) -> int:
         raise NotImplementedError
@@ -46,11 +50,17 @@ class _Growth(Adaptation):
         return Expansion(layer.weight.shape[1])  # h -> [h; Bᵀh], section 3.3
 
     def adapt(self, method: Projection, task: TrainingTask, grr: dict[str, float]) -> tuple[dict[str, Any], bool]:
-        added = {}
+        added, mixes = {}, {}
+        if self.start == "authors" and task.index > 0:
+            mixes = leading_mixes(method.network, task.sample(method.samples)[0], task.index, method.layer_samples)
         for name, layer in method.network.layers.items():
             may_grow = task.index > 0 and (self.growing == "all" or isinstance(layer, SharedConv2d))
             added[name] = self.channels_for(grr[name]) if may_grow else 0  # Eq. 11
+            if mixes:
+                added[name] = min(added[name], len(mixes[name]))  # C channels have only C orthogonal mixes
             layer.input_map.add_task(layer, added[name])  # W: (outputs, C + added, k, k), and B gains (C, added)
+            if mixes:
+                start_channels(layer, task.index, mixes[name])
             method.memories[name].grow(added[name] * layer.weight[0, 0].numel())  # Eq. 9; k² coordinates a channel
         method.record(grr_before=list(grr.values()), added_channels=list(added.values()))
         return added, any(added.values())

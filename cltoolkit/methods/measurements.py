@@ -33,6 +33,6 @@ def interference(
 def own_space(memory: Memory, inputs: InputSummary, epsilon: float) -> tuple[Tensor, list[float]]:
     """S_t, before the memory takes it in, and the angle to the history of each of its directions."""
     assert isinstance(memory, SpaceDecoupling)
-    own = memory.rule(memory.history, inputs, epsilon).basis
+    own = memory.own_space(inputs, epsilon).basis
     angles = subspace.principal_angles(memory.history, own).tolist()
     return own, angles + [90.0] * (own.shape[1] - len(angles))

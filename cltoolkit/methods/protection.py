@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from cltoolkit.checks import check_epsilon, check_number
-from cltoolkit.memories import GPM, SGP, Decoupling, DualGPM, Memory, NullSpace, SpaceDecoupling, TRGPMemory, rules
+from cltoolkit.memories import (
+    GPM,
+    SGP,
+    DecoupledNullSpace,
+    Decoupling,
+    DualGPM,
+    Memory,
+    NullSpace,
+    SpaceDecoupling,
+    TRGPMemory,
+    rules,
+)
 from cltoolkit.settings import Configurable
 
 
@@ -20,9 +31,9 @@ class Protection(Configurable):
         """The ε of the update after this task, counted from 0."""
         return 1.0
 
-    def rule(self) -> rules.Rule:
-        """How this method chooses a task's own space, for Space Decoupling to build on."""
-        return rules.strongest_directions
+    def decoupled(self, dim: int, settings: Decoupling) -> Memory:
+        """This method's memory with Space Decoupling added."""
+        return SpaceDecoupling(dim, settings)
 
 
 @dataclass(frozen=True)
@@ -85,8 +96,8 @@ class WithTRGP(ByEnergy):
     def memory(self, dim: int) -> Memory:
         return TRGPMemory(dim)
 
-    def rule(self) -> rules.Rule:
-        return rules.pooled_directions
+    def decoupled(self, dim: int, settings: Decoupling) -> Memory:
+        return SpaceDecoupling(dim, settings, rules.pooled_directions)
 
 
 @dataclass(frozen=True)
@@ -99,8 +110,10 @@ class WithNullSpace(Protection):
     def memory(self, dim: int) -> Memory:
         return NullSpace(dim, self.cutoff)
 
-    def rule(self) -> rules.Rule:
-        return partial(rules.directions_above_cutoff, cutoff=self.cutoff)
+    def decoupled(self, dim: int, settings: Decoupling) -> Memory:
+        if settings.history == "sum":
+            return SpaceDecoupling(dim, settings, partial(rules.directions_above_cutoff, cutoff=self.cutoff))
+        return DecoupledNullSpace(dim, settings, self.cutoff)
 
 
 @dataclass(frozen=True)
@@ -111,10 +124,7 @@ class Decoupled(Protection):
     decoupling: Decoupling = field(default_factory=Decoupling)
 
     def memory(self, dim: int) -> Memory:
-        return SpaceDecoupling(dim, self.decoupling, self.rule())
+        return self.base.decoupled(dim, self.decoupling)
 
     def threshold(self, task: int, tasks: int) -> float:
         return self.base.threshold(task, tasks)
-
-    def rule(self) -> rules.Rule:
-        return self.base.rule()
