@@ -10,7 +10,26 @@ from cltoolkit.files import FileFormatError
 # A setting that a stored run lacks was added since, and the run behaved as it does with this value.
 ADDED_SETTINGS: dict[str, Any] = {"history": "sum", "start": "zero"}
 
+RELEASES = ("0.2", "0.1")  # those whose presets differed from today's, newest first
+
 _UNFOLDED = ("history", "_shared", "_energy", "_kept_shared", "_kept_residual")
+
+
+def presets_before_0_3(method: str, benchmark: str, scale: str) -> dict[str, Any]:
+    """Where they differed from today's. Nor did any of their values follow the user's settings."""
+    values = ADDED_SETTINGS | {"rounding": "nearest"}
+    if method == "afec":
+        values["expansion_strength"] = 0.05 if scale == "paper" else 1.0
+    if method == "adns" and scale == "paper":
+        values |= {"lr": 1e-4, "first_lr": 2e-4, "head_lr": 2e-3, "norm_lr": 1e-3}
+    if method in ("sgp", "api+sgp") and scale == "paper" and "cifar100" in benchmark:
+        values |= {"lr": 0.01, "min_lr": 1e-5, "alpha": 10.0}
+    return values
+
+
+def is_earlier(provenance: dict[str, Any]) -> bool:
+    """Whether one of `RELEASES` began this run. If not, its settings were chosen, and are no earlier preset."""
+    return str(provenance.get("begun_by", provenance.get("cltoolkit"))).rpartition(".")[0] in RELEASES
 
 
 def memory(state: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from cltoolkit.checks import check_name
 from cltoolkit.files import FileFormatError, check_header, header, write_or_rescue
-from cltoolkit.settings import plain
+from cltoolkit.settings import WITHOUT_BATCH_NORM, plain
 
 FORMAT_VERSION = 1
 _RAGGED = {"accuracy", "validation", "spectrum", "angles"}  # their lengths vary, so they make no table
@@ -68,6 +69,11 @@ class Result:
     @property
     def bwt(self) -> float:
         return backward_transfer(self.accuracy)
+
+    @property
+    def statistics(self) -> str | None:
+        """Which statistics BatchNorm was tested with: the setting `norm`, or None if the network has no BatchNorm."""
+        return None if self.settings["network"] in WITHOUT_BATCH_NORM else self.settings["norm"]
 
     @property
     def class_incremental_acc(self) -> float | None:
@@ -182,6 +188,11 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{path} is not a cltoolkit result, or is damaged: it is not JSON ({error}).") from None
     return Result.from_dict(content, path)
+
+
+def tested_differently(runs: Iterable[Result]) -> bool:
+    """Whether their BatchNorm statistics differ in kind. Whatever shows such runs together must say so."""
+    return len({run.statistics for run in runs} - {None}) > 1
 
 
 def average_accuracy(accuracy: np.ndarray) -> float:

@@ -13,6 +13,8 @@ from cltoolkit.checks import check_count, check_flag, check_name, check_number
 
 Configured = TypeVar("Configured")
 
+WITHOUT_BATCH_NORM = ("mlp", "lenet", "plain-lenet")  # the networks in which `norm` changes nothing
+
 
 class Configurable:
     """A method, or a part of one. It notes which arguments it was given, so that no preset replaces them."""
@@ -34,7 +36,7 @@ class Settings:
     network: str = "mlp"
     widths: tuple[int, ...] = ()  # filters or units, layer by layer; empty for the network's own
     dropout: tuple[float, ...] = ()  # AlexNet's five rates; empty for the papers'
-    norm: str = "stored"  # which statistics BatchNorm uses at test time: "stored", "batch" or "running"
+    norm: str = "stored"  # which statistics BatchNorm uses at test time: "stored", "refreshed", "batch" or "running"
 
     tasks: int | None = None  # how many of the benchmark's tasks to learn
     epochs: int = 5
@@ -54,7 +56,7 @@ class Settings:
     restore_best: bool = False  # end each task with the weights of its best validation loss
 
     def __post_init__(self) -> None:
-        check_name("norm", self.norm, ("stored", "batch", "running"))
+        check_name("norm", self.norm, ("stored", "refreshed", "batch", "running"))
         check_name("optimizer", self.optimizer, ("sgd", "adam"))
         for name in ("widths", "dropout", "milestones"):
             if not isinstance(getattr(self, name), tuple):

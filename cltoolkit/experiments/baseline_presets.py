@@ -59,14 +59,14 @@ CHOSEN: dict[str, dict[str, float]] = {
 }
 _CHOSEN_AT_RELEASE: dict[tuple[str, str], Values] = {("afec", "laptop"): {"strength": 20.0}}  # in release 0.1
 
-# Stored BatchNorm statistics go stale under a method that lets old tasks' activations move, and trains through them.
+# `following.py` chooses `norm` for every network that has BatchNorm. In the others, this only names a run's file.
 _MOVING: Values = {"norm": "batch"}
 _FEW_SAMPLES: Values = {"importance_samples": 256}
 _SMALL: dict[str, Values] = {
     "ewc": _FEW_SAMPLES,
     "mas": _FEW_SAMPLES,
     "muc-mas": _FEW_SAMPLES | {"side_epochs": 5},
-    "afec": _FEW_SAMPLES,
+    "afec": _FEW_SAMPLES | {"expansion_strength": 0.008},  # λ / 10,000, as its authors have it
     "lwf": _MOVING,
     "er": _MOVING,
     "gem": _MOVING | {"reference_batch": 16},
@@ -76,7 +76,10 @@ _SMALL: dict[str, Values] = {
     "den": {"phase_share": 0.4},
     "rcl": {"trials": 3},
 }
-_QUICK: dict[str, Values] = {"apd": {"milestones": (4,), "lr_divisor": 4.0}}  # and so does Adam at a steady rate
+_QUICK: dict[str, Values] = {
+    "afec": {"expansion_strength": 0.002},
+    "apd": {"milestones": (4,), "lr_divisor": 4.0},  # At a constant rate Adam leaves APD's task weights dense.
+}
 
 _API_SGD: Values = {"lr": 0.05, "momentum": 0.9}
 _AUTHORS_ADAM: Values = {"optimizer": "adam", "lr": 1e-3, "batch_size": 256}
@@ -89,7 +92,7 @@ _PAPER: dict[str, dict[str, Values]] = {
     "muc-mas": {"paper": {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4, "batch_size": 128, "strength": 0.01}},
     "afec": {
         "paper": _AUTHORS_ADAM | {"expansion_strength": 0.05, "clip": 0.0},
-        "paper cifar100-sup": {"strength": 2000.0},
+        "paper cifar100-sup": {"strength": 2000.0, "expansion_strength": 0.2},
     },
     "ags-cl": {"paper": _AUTHORS_ADAM | {"strength": 400.0, "sparsity": 10.0}},
     "er": {
@@ -110,7 +113,7 @@ _PAPER: dict[str, dict[str, Values]] = {
         "paper cifar100-sup": {"buffer_size": 1100, "uphill_lr": 0.01},
     },
     "adns": {
-        "paper": {"lr": 1e-4, "first_lr": 2e-4, "head_lr": 2e-3, "norm_lr": 1e-3}
+        "paper": {"lr": 5e-5, "first_lr": 1e-4, "head_lr": 1e-3, "norm_lr": 5e-4}
         | {"cutoff": 150.0, "slack": 180 / 150, "strength": 1.0, "head_epochs": 15},
         "paper split-cifar100-10": {"slack": 160 / 150, "strength": 0.5, "head_epochs": 10},
     },

@@ -13,11 +13,12 @@ import torch
 from cltoolkit import data
 from cltoolkit.checks import check_count, check_flag, check_name
 from cltoolkit.devices import choose_device
+from cltoolkit.experiments.following import following, usual_settings
 from cltoolkit.experiments.own_code import code_digest, network_digest
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
 from cltoolkit.experiments.registry import METHODS, nearest_name
 from cltoolkit.files import command_line
-from cltoolkit.migrate import ADDED_SETTINGS
+from cltoolkit.migrate import ADDED_SETTINGS, RELEASES
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
 from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings
@@ -112,8 +113,8 @@ class Job:
         words += ["--seed", str(self.seed)] + ["--set"] * bool(self.settings)
         return command_line(words + [f"{name}={_typed(value)}" for name, value in self._named(self.settings).items()])
 
-    def configured(self) -> tuple[Method, Settings]:
-        """A fresh method and the training settings, with the preset and this job's own values applied."""
+    def configured(self, release: str | None = None) -> tuple[Method, Settings]:
+        """A fresh method and the training settings, from the preset (of `release`) and this job's own values."""
         template = self._template()
         known = settings_of(Settings()) | settings_of(template)
         own = {name: value for name, value in self._named(self.settings).items() if name != "class_incremental"}
@@ -124,32 +125,45 @@ class Job:
             if name not in known and owners:
                 raise ValueError(f"{self.method_name!r} has no setting {name!r}. It belongs to {', '.join(owners)}.")
             check_name("setting", name, known)
-        values = self._preset(self.preset_name, self._protocol)
+        values = self._preset(self.preset_name, self._protocol, release)
         if self.make_body is None:
             if str(own.get("network")).startswith("own "):
                 raise ValueError(f"{own['network']!r} only names your network. Pass the function that makes it.")
             check_name("network", (values | own)["network"], NETWORKS)
         chosen = set() if isinstance(self.method, str) else chosen_in(template)
         for_method = {name: value for name, value in values.items() if name not in chosen}
-        return with_settings(template, for_method | own), with_settings(Settings(), values | own)
+        method, settings = with_settings(template, for_method | own), with_settings(Settings(), values | own)
+        if release:
+            return method, settings
+        usual = usual_settings(self.preset_name, values)
+        followers = following(self.preset_name, self._protocol, usual, settings_of(settings) | settings_of(method))
+        followers = {name: value for name, value in followers.items() if name not in chosen | own.keys()}
+        return with_settings(method, followers), with_settings(settings, followers)
 
-    def as_released(self) -> "Job":
-        """This job with the settings that release 0.1 gave it, under which its files of that time go on.
+    def as_released(self) -> list["Job"]:
+        """This job with the settings that each earlier release gave it, under which its files of that time go on."""
+        jobs = []
+        for then in (self._settings_of_release(release) for release in RELEASES):
+            job = self
+            while changed := {name: then[name] for name, now in job.all_settings.items() if then.get(name, now) != now}:
+                job = replace(job, settings=job.settings | changed)  # and other settings may follow these
+            jobs.append(job)
+        return jobs
 
-        There a method given as an object took no method's presets, and a benchmark's name alone chose its protocol.
-        """
-        named, template = isinstance(self.method, str), self._template()
-        if (
-            self.make_body is not None
-            or self._has_vectors
-            or self.scale not in PROTOCOLS.get(self.benchmark_name, [self.scale])
-        ):
-            return self
-        values = self._preset(self.method_name if named else "", self.benchmark_name, released=True)
+    def _settings_of_release(self, release: str) -> dict[str, Any]:
+        """In 0.1 a method given as an object took no method's presets, and a benchmark's name chose its protocol."""
+        if release != "0.1":
+            method, settings = self.configured(release)
+            return settings_of(settings) | settings_of(method)
+        offered = PROTOCOLS.get(self.benchmark_name, [self.scale])
+        if self.make_body is not None or self._has_vectors or self.scale not in offered:  # it had no such runs
+            return {}
+        named = isinstance(self.method, str)
+        values = self._preset(self.method_name if named else "", self.benchmark_name, release)
         then = settings_of(with_settings(Settings(), values | self.settings))
-        then |= settings_of(with_settings(template, (values if named else {}) | self.settings))
-        changed = {name: value for name, value in then.items() if value != self.all_settings[name]}
-        return replace(self, settings=self.settings | (then if "network" in changed else changed))
+        return then | settings_of(
+            with_settings(self._template(), (values if named else ADDED_SETTINGS) | self.settings)
+        )
 
     def prepare(self, device: str | torch.device = "auto") -> Trainer:
         chosen = choose_device(device)
@@ -166,6 +180,11 @@ class Job:
             trainer.result.provenance["preset"] = self.preset_name
         return trainer
 
+    def unlike(self, other: "Job") -> dict[str, Any]:
+        """This job's settings, where they are not the other's."""
+        theirs = other.all_settings
+        return {name: value for name, value in self.all_settings.items() if value != theirs[name]}
+
     @property
     def _protocol(self) -> str:
         return protocol_for(self.benchmark_name, getattr(self.benchmark, "source", None))
@@ -180,12 +199,12 @@ class Job:
         inner = getattr(make, "func", make)  # of a partial
         return settings | {"network": f"own {getattr(inner, '__name__', type(inner).__name__)}"}
 
-    def _preset(self, method: str, protocol: str, released: bool = False) -> dict[str, Any]:
-        values = preset(method, protocol, str(self.scale), released)
+    def _preset(self, method: str, protocol: str, release: str | None) -> dict[str, Any]:
+        values = preset(method, protocol, str(self.scale), release)
         if self._has_vectors:
             values = _without_network(values) | _FOR_VECTORS
-        if self.make_body is not None and values.get("norm") == "batch":
-            values = values | {"norm": "running"}  # as the user wrote it, and fit to predict with
+        if release and self.make_body is not None and values.get("norm") == "batch":
+            values = values | {"norm": "running"}
         return (
             values if self.settings.get("network", values["network"]) == values["network"] else _without_network(values)
         )

@@ -1,5 +1,6 @@
 """The settings that a run has unless it is told otherwise. docs/presets.md says where each comes from."""
 
+from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.baseline_presets import Values, baseline_preset
 
@@ -98,6 +99,16 @@ _ADAM_NSCL: dict[str, Values] = {
 }
 _ADAM_NSCL["paper split-cifar100-10"] = {"batch_size": 32, "cutoff": 10.0}
 
+_API_ON_ALEXNET: Values = {"start": "authors", "rounding": "up"}  # in their other networks, they start as we do
+_API: dict[str, Values] = {"paper split-cifar100": _API_ON_ALEXNET, "paper split-cifar100-10": _API_ON_ALEXNET}
+
+_SGP_ON_ALEXNET: Values = {"lr": 0.05, "min_lr": 5e-5}
+_SGP: dict[str, Values] = {
+    "paper split-cifar100": _SGP_ON_ALEXNET,
+    "paper split-cifar100-10": _SGP_ON_ALEXNET,
+    "paper cifar100-sup": {"alpha": 3.0},
+}
+
 _TRGP: dict[str, Values] = {"laptop cifar100-sup": {"lr": 0.02}}  # it diverges at the protocol's rate
 
 # What a method changes, by scale, and then by scale and benchmark.
@@ -108,7 +119,9 @@ METHOD_PRESETS: dict[str, dict[str, Values]] = {
     "adns": _ADAM_NSCL,
     "trgp": _TRGP,
     "trgp+sd": _TRGP,
-    "sgp": {"laptop": {"alpha": 3.0}},
+    **dict.fromkeys(("api", "api-gpm", "api-equal", "api+sd"), _API),
+    "sgp": _SGP | {"laptop": {"alpha": 3.0}},
+    "api+sgp": {place: _API.get(place, {}) | values for place, values in _SGP.items()},
 }
 
 
@@ -131,15 +144,12 @@ def choose_scale(benchmark: str, scale: str | None) -> str:
     return scale
 
 
-def preset(method: str, benchmark: str, scale: str, released: bool = False) -> Values:
+def preset(method: str, benchmark: str, scale: str, release: str | None = None) -> Values:
+    """Today's values, or with `release` those of an earlier one."""
     own = METHOD_PRESETS.get(method, {})
     protocol = PROTOCOLS.get(benchmark, PROTOCOLS[OWN_DATA])[scale]
     changes = own.get(scale, {}) | own.get(f"{scale} {benchmark}", {})
-    if released:
+    if release == "0.1":
         protocol = protocol | RELEASED.get((benchmark, scale), {})
-    return protocol | changes | baseline_preset(method, benchmark, scale, released)
-
-
-def has_changed(method: str, benchmark: str, scale: str) -> bool:
-    """Whether release 0.1 had another preset."""
-    return preset(method, benchmark, scale) != preset(method, benchmark, scale, released=True)
+    values = protocol | changes | baseline_preset(method, benchmark, scale, release == "0.1")
+    return values | migrate.presets_before_0_3(method, benchmark, scale) if release else values

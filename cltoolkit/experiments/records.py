@@ -1,12 +1,15 @@
 """The recorded runs that ship with the package."""
 
+import warnings
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.data import BENCHMARKS
+from cltoolkit.experiments.following import following, usual_settings
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import preset, protocol_for
 from cltoolkit.experiments.registry import METHODS
@@ -20,22 +23,41 @@ SEEDS = (0, 1, 2)
 def recorded(method: str, benchmark: str, scale: str | None = None, **settings: Any) -> list[Result]:
     """The shipped results of `cl.run` with these arguments, for seeds 0 to 2. `cl.study` has any others."""
     job = Job(method, benchmark, scale, settings=settings)
-    if found := [result for result in records_of(job) if result.seed in SEEDS]:  # so that methods' runs line up
+    if found := [result for result in newest_records(job) if result.seed in SEEDS]:  # so that methods' runs line up
         return found
     others = sorted({str(departures(result) or "the preset") for result in _shelf(job)})
     known = f" Recorded for this method and benchmark: {'; '.join(others)}." if others else ""
     raise LookupError(f"There is no such recorded run. To make it, use: {job.command}.{known}")
 
 
+def newest_records(job: Job) -> list[Result]:
+    """`records_of` the job, or else, with a warning, those that were made under an earlier preset."""
+    if (shipped := as_recorded(job)) is not job:
+        kept = ", ".join(f"{name}={value!r}" for name, value in shipped.unlike(job).items())
+        warnings.warn(
+            f"{job.method_name} has no record under today's preset. These runs have {kept}. "
+            f"To make today's, use: {job.command}",
+            stacklevel=3,
+        )
+    return records_of(shipped)
+
+
+def as_recorded(job: Job, folder: Path | None = None) -> Job:
+    """The job, or if only an earlier preset of it has records, the job with that preset."""
+    for earlier in () if records_of(job, folder) else job.as_released():
+        if any(migrate.is_earlier(result.provenance) for result in records_of(earlier, folder)):
+            return earlier
+    return job
+
+
 def records_of(job: Job, folder: Path | None = None) -> list[Result]:
     """The recorded runs that differ from `job` in nothing but their seed, or in having measured more."""
     wanted = job.all_settings
     measured = set(wanted.pop("measure", ()))
-    defaults = settings_of(Settings()) | settings_of(METHODS[job.method_name])  # for settings newer than a record
     by_seed = {}
     # Of two runs with one seed, the one that measured less is the closer match, so it comes last.
     for result in sorted(_shelf(job, folder), key=lambda result: -len(result.settings.get("measure", ()))):
-        theirs = defaults | result.settings
+        theirs = _all_settings(result)
         if wanted["tasks"] is None and theirs["tasks"] == result.provenance["benchmark_tasks"]:
             theirs["tasks"] = None
         if measured <= set(theirs.pop("measure", ())) and theirs == wanted:
@@ -47,9 +69,11 @@ def departures(result: Result) -> dict[str, Any]:
     """The settings in which a run of a named method departs from today's preset."""
     check_name("method", result.method, METHODS)
     values = preset(result.method, _protocol(result), result.scale)  # a user's own benchmark has one too
-    usual = settings_of(with_settings(Settings(), values)) | settings_of(with_settings(METHODS[result.method], values))
+    usual = usual_settings(result.method, values)
+    theirs = _all_settings(result)
+    usual |= following(result.method, _protocol(result), usual, theirs)
     usual["tasks"] = result.provenance["benchmark_tasks"]
-    return {name: value for name, value in result.settings.items() if value != usual.get(name)}
+    return {name: value for name, value in theirs.items() if value != usual.get(name)}
 
 
 def command_for(result: Result) -> str:
@@ -60,6 +84,12 @@ def command_for(result: Result) -> str:
             "To repeat the run, pass result.settings to cl.run."
         )
     return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
+
+
+def _all_settings(result: Result) -> dict[str, Any]:
+    """With those that were added after the run was made."""
+    added = with_settings(METHODS[result.method], migrate.ADDED_SETTINGS)
+    return settings_of(Settings()) | settings_of(added) | result.settings
 
 
 def _protocol(result: Result) -> str:

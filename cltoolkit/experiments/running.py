@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
+from cltoolkit import migrate
 from cltoolkit.data import Benchmark
+from cltoolkit.experiments.filing import filed, going_on_as
 from cltoolkit.experiments.job import Job, MethodLike
 from cltoolkit.experiments.progress import progress_bar
 from cltoolkit.files import cache_folder, check_writable, write_atomically
@@ -61,11 +63,13 @@ def run(
     job = Job(method, benchmark, scale, seed, {"tasks": tasks, "epochs": epochs, **settings})
     if checkpoint is None:
         checkpoint = job.scale != "quick" and isinstance(method, str) and job.make_body is None
-    if isinstance(checkpoint, bool):
-        path = cache_folder() / "checkpoints" / f"{job.name}.ckpt" if checkpoint else None
+    path: Path | None = None
+    if checkpoint is True:
+        name, job = filed(job, folder := cache_folder() / "checkpoints")
+        path = folder / f"{name}.ckpt"
     elif isinstance(checkpoint, str | os.PathLike):
         path = Path(checkpoint).expanduser()
-    else:
+    elif checkpoint is not False:
         raise ValueError(f"checkpoint must be the path of a file, True or False, but it is {checkpoint!r}.")
 
     trainer = _resumed(job, path, device) if path and path.is_file() else job.prepare(device)
@@ -103,9 +107,11 @@ def last_result() -> Result:
 def _resumed(job: Job, path: Path, device: str | torch.device) -> Trainer:
     content = path.read_bytes()
     saved = Result.from_dict(decode(content, path).get("result"), path)
-    earlier = job.as_released()
-    if all(saved.settings.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
-        job = going_on_as(earlier, job, path)
+    then = migrate.ADDED_SETTINGS | saved.settings
+    for earlier in job.as_released() if migrate.is_earlier(saved.provenance) else ():
+        if all(then.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
+            job = going_on_as(earlier, job, path)
+            break
     trainer = job.prepare(device)
     trainer.resume(content, path)
     if saved.tasks and saved.provenance.get("code", job.code) != job.code:
@@ -115,18 +121,6 @@ def _resumed(job: Job, path: Path, device: str | torch.device) -> Trainer:
             stacklevel=3,
         )
     return trainer
-
-
-def going_on_as(earlier: Job, job: Job, path: Path) -> Job:
-    """`earlier`, with a warning if its settings are not the job's."""
-    now = job.all_settings
-    if changed := [f"{name}={value!r}" for name, value in earlier.all_settings.items() if value != now[name]]:
-        warnings.warn(
-            f"{path} was begun under an earlier preset, and keeps {', '.join(changed)}. "
-            "For today's preset, move it away.",
-            stacklevel=4,
-        )
-    return earlier
 
 
 def keep_checkpoint(path: Path, content: bytes) -> bool:

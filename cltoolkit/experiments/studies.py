@@ -10,7 +10,7 @@ from cltoolkit.checks import check_name
 from cltoolkit.experiments.baseline_presets import candidates
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
-from cltoolkit.experiments.records import SEEDS, records_of
+from cltoolkit.experiments.records import SEEDS, newest_records
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
@@ -30,20 +30,24 @@ SD_DIALS: dict[str, tuple[float, ...]] = {
     "zeta": (1e-6, 5e-5, 1e-2, 0.1),
 }  # each holds the paper's two values
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
-SD_READINGS: tuple[dict[str, Any], ...] = (
+SD_READINGS: tuple[dict[str, Any], ...] = (  # each with the history of line 10
     {},
     {"epsilon": 1.0},  # one cut, and not two
-    {"epsilon": 1.0, "angle": 0.0},  # S_t by plain orthogonalisation, and the exact intersection
     {"angle": 0.0},
     {"control": "by-count"},
     {"control": "printed-order"},
 )
 SLOW = ("gem", "fs-dgpm", "muc-mas", "adns", "rkr", "ccll", "apd", "den", "rcl")  # recorded with one seed
-FORGETFUL = ("afec", "a-gem")  # tuned on five tasks, their validation BWT on twenty was below −10
+FORGETFUL = ("a-gem",)  # tuned on five tasks, its validation BWT on twenty was below −10
 
 
 def _is_quick(benchmark: str) -> bool:
     return choose_scale(benchmark, None) == "quick"
+
+
+def tested_alike(scale: str) -> dict[str, Any]:
+    """For a sweep whose loosest runs need batch statistics. `paper` has them anyway, and `quick` has no BatchNorm."""
+    return {"norm": "batch"} if scale == "laptop" else {}
 
 
 def _first_ten(method: str, benchmark: str, vary: dict[str, tuple], **settings: Any) -> list[Job]:
@@ -60,6 +64,15 @@ def plasticity(benchmark: str) -> list[Job]:
     return grid(["dualgpm", "api"], benchmark, seeds=SEEDS) + grid("finetune", benchmark)
 
 
+def statistics(benchmark: str) -> list[Job]:
+    """Runs that are tested with each task's stored BatchNorm statistics, and again with each test batch's own."""
+    both = {"norm": ("stored", "batch")}
+    jobs = grid(["finetune", "ewc", "mas", "ags-cl"], benchmark, seeds=SEEDS, vary=both)
+    jobs += grid(["muc-mas", "den", "rgo", "dualgpm"], benchmark, vary=both)
+    jobs += grid("gpm", benchmark, seeds=SEEDS, vary=both, epsilon=LOOSE_EPSILON, validation=TRIAL_VALIDATION)
+    return jobs + _first_ten("gpm", benchmark, {"zeta": (0.0, *GPM_ZETAS)} | both, seeds=SEEDS)
+
+
 def epsilon(benchmark: str) -> list[Job]:
     """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
     tasks = 10 if _is_quick(benchmark) else EPSILON_TASKS
@@ -74,6 +87,11 @@ def retention(benchmark: str) -> list[Job]:
 def growth(benchmark: str) -> list[Job]:
     """API over ρ and K (API Fig. 6)."""
     return grid("api", benchmark, vary=GROWTH)
+
+
+def starts(benchmark: str) -> list[Job]:
+    """API with its new channels started at zero, and as its authors start them."""
+    return grid("api", benchmark, seeds=SEEDS, vary={"start": ("zero", "authors")})
 
 
 def equal_growth(benchmark: str) -> list[Job]:
@@ -109,20 +127,22 @@ def interference(benchmark: str) -> list[Job]:
 def sd_dials(benchmark: str) -> list[Job]:
     """GPM+SD with one of its four settings moved at a time (SD Fig. 8)."""
     dials = {f"{dial}_{space}": values for dial, values in SD_DIALS.items() for space in ("shared", "residual")}
-    jobs = [job for name, values in dials.items() for job in _first_ten("gpm+sd", benchmark, {name: values})]
+    alike = tested_alike(choose_scale(benchmark, None))
+    jobs = [job for name, values in dials.items() for job in _first_ten("gpm+sd", benchmark, {name: values}, **alike)]
     return list({job.name: job for job in jobs}.values())  # each dial passes through the preset
 
 
 def gpm_dials(benchmark: str) -> list[Job]:
     """Plain GPM over ε, and over ζ (SD Fig. 4)."""
-    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)})
-    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": GPM_ZETAS})
+    alike = tested_alike(choose_scale(benchmark, None))
+    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)}, **alike)
+    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": GPM_ZETAS}, **alike)
 
 
 def sd_ablations(benchmark: str) -> list[Job]:
     """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
-    halves = _first_ten("gpm+sd", benchmark, {"approximate": (True, False), "soften": (True, False)})
-    return halves + _first_ten("gpm+sd", benchmark, {"control": ("same-dimension", "by-energy")})
+    changes = ({}, {"approximate": False}, {"soften": False}, {"control": "same-dimension"}, {"control": "by-energy"})
+    return [Job("gpm+sd", benchmark, settings={"tasks": SD_TASKS, **changed}) for changed in changes]
 
 
 def trgp_ablations(benchmark: str) -> list[Job]:
@@ -136,7 +156,13 @@ def close_calls(benchmark: str) -> list[Job]:
     jobs += grid("api-equal", benchmark, seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS})
     for changed in ({}, {"soften": False}, {"control": "by-energy"}):
         jobs += _first_ten("gpm+sd", benchmark, {}, seeds=MORE_SEEDS, **changed)
-    return jobs + grid("dualgpm", benchmark, seeds=(3,))  # notebook 09 needs its time on the later runs' processor
+    return jobs
+
+
+def yardsticks(benchmark: str) -> list[Job]:
+    """DualGPM on further types of processor. Notebook 09 divides a run's time by DualGPM's on the same type."""
+    jobs = grid("dualgpm", benchmark, seeds=(*SEEDS, 3)) + grid("dualgpm", benchmark, measure=("spectrum",))
+    return jobs + grid("dualgpm", benchmark, norm="batch")
 
 
 def baselines(benchmark: str) -> list[Job]:
@@ -145,24 +171,14 @@ def baselines(benchmark: str) -> list[Job]:
     return [job for method in methods for job in grid(method, benchmark, seeds=(0,) if method in SLOW else SEEDS)]
 
 
-def _controls(benchmark: str, seeds: tuple[int, ...]) -> list[Job]:
-    """DualGPM and API again. Measuring more gives them records of their own, made on their rivals' processor."""
-    return grid(["dualgpm", "api"], benchmark, seeds=seeds, measure=("spectrum",))
-
-
 def scaled(benchmark: str) -> list[Job]:
     """SGP's memory, alone and under API, in pairs with DualGPM's."""
-    return grid(["sgp", "api+sgp"], benchmark, seeds=SEEDS) + _controls(benchmark, SEEDS)
-
-
-def scaled_headline(benchmark: str) -> list[Job]:
-    """API with and without SGP's memory at `paper` scale, with one seed."""
-    return grid(["api", "api+sgp"], benchmark, "paper")
+    return grid(["dualgpm", "sgp", "api", "api+sgp"], benchmark, seeds=SEEDS)
 
 
 def growers(benchmark: str) -> list[Job]:
     """One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8)."""
-    return grid(["rcl", "den", "apd", "ccll", "rkr"], benchmark) + _controls(benchmark, (0,))
+    return grid(["rcl", "den", "apd", "ccll", "rkr", "dualgpm", "api"], benchmark)
 
 
 def authors_choices(method: str, benchmark: str) -> dict[str, Any]:
@@ -177,19 +193,26 @@ def headline(benchmark: str) -> list[Job]:
 
 
 def sd_readings(benchmark: str) -> list[Job]:
-    """Two choices that SD's paper leaves open, in the full-size network but with the short `laptop` schedule."""
+    """Two open choices of SD under `history="sum"`, in the full-size network with the short `laptop` schedule."""
     laptop = PROTOCOLS["split-cifar100"]["laptop"]
     short: dict[str, Any] = {name: laptop[name] for name in ("epochs", "lr", "milestones", "lr_divisor")}
     short["grr_batches"] = 4
     jobs = grid("dualgpm", benchmark, "paper", **short)
+    short["history"] = "sum"
     jobs += grid("gpm+sd", benchmark, "paper", vary={"angle": (0.0, 15.0), "ramp": (1.0, 0.0)}, **short)
     return jobs + grid("gpm+sd", benchmark, "paper", angle=45.0, **short)
 
 
+def sd_size(benchmark: str) -> list[Job]:
+    """What GPM+SD stores in the full-size network, beside DualGPM, with one epoch a task."""
+    return grid(["gpm+sd", "dualgpm"], benchmark, "paper", epochs=1, grr_batches=4)
+
+
 def sd_choices(benchmark: str) -> list[Job]:
-    """GPM+SD with one of our readings of its paper changed at a time, beside GPM at two thresholds."""
+    """GPM+SD at its preset and in other readings of its paper, beside GPM at two thresholds."""
     trial: dict[str, Any] = {"seeds": SEEDS, "validation": TRIAL_VALIDATION}
-    jobs = [job for reading in SD_READINGS for job in grid("gpm+sd", benchmark, **trial, **reading)]
+    jobs = grid("gpm+sd", benchmark, **trial)
+    jobs += [job for reading in SD_READINGS for job in grid("gpm+sd", benchmark, history="sum", **trial, **reading)]
     return jobs + grid("gpm", benchmark, vary={"epsilon": (0.97, LOOSE_EPSILON)}, **trial)
 
 
@@ -200,7 +223,7 @@ def baseline_settings(benchmark: str) -> list[Job]:
 
 
 def long_stream(benchmark: str) -> list[Job]:
-    """Tuning: the same three values on all the tasks, for the methods that then forgot far more than on five."""
+    """Tuning: the same three values on all the tasks, for a method that then forgot far more than on five."""
     scale = choose_scale(benchmark, None)
     trial: dict[str, Any] = {"validation": TRIAL_VALIDATION}
     return [job for method in FORGETFUL for job in grid(method, benchmark, vary=candidates(method, scale), **trial)]
@@ -208,7 +231,7 @@ def long_stream(benchmark: str) -> list[Job]:
 
 def angles(benchmark: str) -> list[Job]:
     """Tuning: three readings of SD's intersection, at the paper's thresholds."""
-    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)}, epsilon_shared=0.99, epsilon_residual=0.94)
+    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)})
 
 
 def alphas(benchmark: str) -> list[Job]:
@@ -222,25 +245,23 @@ def rates(benchmark: str) -> list[Job]:
         tried = {"lr": (0.01, 0.02, 0.04), "batch_size": (32, 64)}
         return grid("dualgpm", benchmark, vary=tried, epochs=10, milestones=(8,), tasks=5)
     sgd = grid("dualgpm", benchmark, vary={"lr": (0.02, 0.05), "milestones": ((), (4,))}, tasks=5)
-    return sgd + grid("adam-nscl", benchmark, vary={"lr": (0.003, 0.01), "cutoff": (10.0, 100.0)}, tasks=5)
+    tried = {"lr": (0.003, 0.01), "cutoff": (10.0, 100.0)}
+    return sgd + grid("adam-nscl", benchmark, vary=tried, tasks=5, norm="stored")
 
 
 def thresholds(benchmark: str) -> list[Job]:
-    """Tuning: three strengths of protection for every method, on the first ten tasks."""
-    jobs = grid(["gpm", "api", "trgp"], benchmark, vary={"epsilon": (0.94, 0.97, 0.99)}, tasks=10)
-    jobs += grid("adam-nscl", benchmark, vary={"cutoff": (10.0, 30.0, 100.0)}, tasks=10)
-    for shared, residual in ((0.97, 0.9), (0.99, 0.94), (0.999, 0.99)):
-        with_sd = [f"{base}+sd" for base in BASES]
-        jobs += grid(with_sd, benchmark, epsilon_shared=shared, epsilon_residual=residual, tasks=10)
-    return jobs
+    """Tuning: three strengths of protection for four methods, on the first ten tasks."""
+    alike: dict[str, Any] = {"tasks": 10, "norm": "stored"}
+    jobs = grid(["gpm", "api", "trgp"], benchmark, vary={"epsilon": (0.94, 0.97, 0.99)}, **alike)
+    return jobs + grid("adam-nscl", benchmark, vary={"cutoff": (10.0, 30.0, 100.0)}, **alike)
 
 
 STUDIES: dict[str, Callable[[str], list[Job]]] = {
     declared.__name__.replace("_", "-"): declared
     for declared in (
-        *(forgetting, plasticity, epsilon, retention, growth, equal_growth, api_on_gpm, api_rivals),
+        *(forgetting, statistics, plasticity, epsilon, retention, growth, starts, equal_growth, api_on_gpm, api_rivals),
         *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(close_calls, baselines, scaled, scaled_headline, growers, headline, sd_readings, sd_choices),
+        *(close_calls, yardsticks, baselines, scaled, growers, headline, sd_readings, sd_size, sd_choices),
         *(angles, alphas, rates, thresholds, baseline_settings, long_stream),
     )
 }
@@ -251,7 +272,7 @@ def study(name: str, benchmark: str) -> list[Result]:
     check_name("study", name, STUDIES)
     results = []
     for job in STUDIES[name](benchmark):
-        found = [result for result in records_of(job) if result.seed == job.seed]
+        found = [result for result in newest_records(job) if result.seed == job.seed]
         if not found:
             command = f"cltoolkit study {name} --benchmark {benchmark}"
             raise LookupError(f"The study {name!r} is not recorded on {benchmark!r}. To run it, use: {command}")

@@ -10,7 +10,6 @@ import os
 import pickle
 import sys
 import time
-import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
@@ -21,10 +20,10 @@ from typing import Any
 
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, own_device, workers_for
+from cltoolkit.experiments.filing import filed
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.experiments.presets import has_changed
 from cltoolkit.experiments.progress import progress_bar
-from cltoolkit.experiments.running import going_on_as, keep_checkpoint
+from cltoolkit.experiments.running import keep_checkpoint
 from cltoolkit.files import check_writable, make_folder, write_or_rescue
 from cltoolkit.results import Result, load_result
 
@@ -103,7 +102,7 @@ def sweep(
         with ThreadPoolExecutor(1) as here:
             return sweep(listed, out, device=device, executor=here, progress=progress, keep_models=keep_models)
     make_folder(folder := Path(out).expanduser())
-    by_name = dict(_filed(job, folder) for job in listed)  # each job once
+    by_name = dict(filed(job, folder) for job in listed)  # each job once
     wanted = (".json", ".ckpt") if keep_models else (".json",)
     waiting = deque(name for name in by_name if not all((folder / f"{name}{end}").exists() for end in wanted))
     done_before, failures = set(by_name) - set(waiting), {}
@@ -132,31 +131,6 @@ def _can_be_sent(make_body: object) -> bool:
         return b"__main__" not in pickle.dumps(make_body)
     except (pickle.PicklingError, AttributeError, TypeError):
         return False
-
-
-def _filed(job: Job, folder: Path) -> tuple[str, Job]:
-    """The job's name in this folder, and the job as it was begun there, which may have been under release 0.1."""
-
-    def files(name: str) -> list[Path]:
-        return [path for suffix in (".json", ".ckpt") if (path := folder / f"{name}{suffix}").exists()]
-
-    ours = job.code is None and isinstance(job.benchmark, str)
-    if files(name := job.name) or (ours and not has_changed(job.method_name, job.benchmark_name, str(job.scale))):
-        return name, job
-    earlier = job.as_released()
-    if job.code and (unmarked := files(earlier.name_for(None))):
-        warnings.warn(
-            f"{unmarked[0]} does not say which code made it, and is taken to be from today's {job.method_name}. "
-            f"It is now called {earlier.name}; delete it if you have edited the method.",
-            stacklevel=4,
-        )
-        try:
-            for path in unmarked:  # so that later edits are noticed
-                path.rename(path.with_stem(earlier.name))
-        except OSError:  # an archive that can only be read
-            return earlier.name_for(None), going_on_as(earlier, job, unmarked[0])
-    found = files(earlier.name)
-    return (earlier.name, going_on_as(earlier, job, found[0])) if found else (name, job)
 
 
 def advance(job: Job, checkpoint: bytes | None, device: str, keep: bool = False) -> tuple[Result, bytes | None]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cltoolkit.results import Result
+from cltoolkit.results import Result, tested_differently
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,7 +18,8 @@ _ALWAYS_SHOWN = ("method", "benchmark", "scale", "tasks", "origin")
 def table(results: Result | Iterable[Result]) -> "DataFrame":
     """A row for each method and setting, with each score's mean and standard deviation over the seeds.
 
-    Settings get a column where they set two rows of one method apart. `results` may be a sweep's report.
+    Settings get a column where they set two rows of one method apart, and `norm` wherever rows were tested with
+    different BatchNorm statistics. `results` may be a sweep's report.
     """
     import pandas as pd
 
@@ -42,6 +43,8 @@ def table(results: Result | Iterable[Result]) -> "DataFrame":
     seeded = [list(by_seed.values()) for by_seed in groups.values()]
     identities = [_identity(group[0]) for group in seeded]
     shown = dict.fromkeys([*_ALWAYS_SHOWN, *_distinguishing(identities)])
+    if tested_differently(runs):
+        shown["norm"] = None
     rows = [{name: each.get(name) for name in shown} | _scores(g) for each, g in zip(identities, seeded, strict=True)]
     return pd.DataFrame(rows)
 

@@ -15,6 +15,7 @@ from cltoolkit.data.reading import hollow, outline, read_inputs
 from cltoolkit.devices import choose_device, full_precision, own_random_stream
 from cltoolkit.experiments.job import MethodLike, template_of
 from cltoolkit.experiments.registry import METHODS
+from cltoolkit.migrate import ADDED_SETTINGS
 from cltoolkit.models import NETWORKS, Network
 from cltoolkit.models.own import MakeBody
 from cltoolkit.results import Result
@@ -67,7 +68,7 @@ class TrainedModel(nn.Module):
 
 def _mind_the_batch(count: int) -> None:
     cause = "This run had norm='batch', as in the papers: BatchNorm uses the statistics of the inputs at hand"
-    cure = "For predictions that do not depend on their batch, train with norm='stored' or norm='running'."
+    cure = "For predictions that do not depend on their batch, train with norm='refreshed'."
     if count < _FEWEST_FOR_STATISTICS:
         raise ValueError(f"{cause}, so it needs at least {_FEWEST_FOR_STATISTICS} of mixed classes. {cure}")
     warnings.warn(f"{cause}, so they must be of one task and of mixed classes. {cure}", stacklevel=3)
@@ -101,7 +102,7 @@ def load_model(
         raise ValueError(f"{path} was trained with your own method. Pass it, as method={saved.method}.")
 
     known = state.get("data") or outline(_benchmark_of(saved, benchmark, path))
-    learner = with_settings(template_of(saved.method if method is None else method), saved.settings)
+    learner = with_settings(template_of(saved.method if method is None else method), ADDED_SETTINGS | saved.settings)
     empty, chosen = hollow(known, saved.benchmark), choose_device(device)
     trainer = Trainer(learner, empty, settings, saved.seed, chosen, saved.method, saved.scale, network)
     trainer.restore(state, path)

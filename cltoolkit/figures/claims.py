@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cltoolkit.experiments.studies import EQUAL_CHANNELS, LOOSE_EPSILON, SLOW, TRIAL_VALIDATION
-from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, variant
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, turned, variant
 from cltoolkit.figures.published import published, published_table
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, SUPER, Need
 from cltoolkit.results import Result
@@ -166,8 +166,8 @@ def _sd_claims(scale: str) -> list[Claim]:
         ),
         Claim(
             "SD needs no more memory than GPM",
-            "ratio of memory; ours counts the energies, which are our addition",
-            1.0,  # SD section 4.4
+            "ratio of memory, averaged over the tasks",
+            None,  # SD section 4.4 calls what it adds negligible, and measures nothing
             [Need("gpm+sd"), plain("gpm")],
             _memory_ratio,
             (-math.inf, 1.1),
@@ -185,7 +185,7 @@ def _sd_claims(scale: str) -> list[Claim]:
             "A leak in I forgets more than one in R",
             f"gap in BWT, at ζ = {leak:g} (published: 0.0005)",
             _published_gap("sd", "section 4.4", f"gpm+sd {leaks[0]}=5e-4", f"gpm+sd {leaks[1]}=5e-4", "bwt", CIFAR_10),
-            [variant(scale, "gpm+sd", CIFAR_10, **{name: leak}) for name in leaks],
+            [turned(scale, name, leak) for name in leaks],
             _gap_in("bwt"),
         ),
         Claim(

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 from scipy.special import stdtrit
 
 from cltoolkit.results import Result
-from cltoolkit.trainers.provenance import MACHINE, agree
 
 HOLDS, FAILS, UNCLEAR = "holds", "does not hold", "cannot be told at this scale"
-ONE_SEED, UNPAIRED = "no verdict: one seed", "no verdict: the runs make no pair"
+ONE_SEED, UNPAIRED = "no verdict: one seed", "no verdict: the runs make no true pair"
+_AGREEMENT = 1.0  # points of accuracy
 RULE = (
-    "Runs are compared in pairs that share a seed, a type of processor and a thread count. Our ± is Student's 95 % "
-    "interval for the mean over the pairs. A claim holds if that whole interval lies where the claim is true, does not "
-    "hold if none of it does, and otherwise cannot be told. One seed gives no verdict. Many rows are judged at once, "
-    "so expect about one interval in twenty to miss."
+    "Runs are compared in pairs that share a seed. Our ± is Student's 95 % interval for the mean over the pairs. A "
+    "claim holds if that whole interval lies where the claim is true, does not hold if none of it does, and otherwise "
+    "cannot be told. One seed gives no verdict, and no number either if its runs differ by a point on task 1. Many "
+    "rows are judged at once, so expect about one interval in twenty to miss."
 )
 
 
@@ -42,19 +41,15 @@ class Effect:
 
 
 def paired(*groups: Iterable[Result]) -> list[tuple[Result, ...]]:
-    """For each seed, a run from every group, if they are all `comparable`."""
+    """For each seed that all the groups have, a run from each. Another machine adds noise, but favours no run."""
     by_seed = [{run.seed: run for run in runs} for runs in groups]
-    matched = [tuple(runs[seed] for runs in by_seed) for seed in by_seed[0] if all(seed in runs for runs in by_seed)]
-    return [runs for runs in matched if all(comparable(*pair) for pair in combinations(runs, 2))]
+    return [tuple(runs[seed] for runs in by_seed) for seed in by_seed[0] if all(seed in runs for runs in by_seed)]
 
 
-def comparable(first: Result, second: Result) -> bool:
-    """Whether they were rounded alike. Training amplifies any difference there into points of accuracy."""
-    places = [first.provenance, second.provenance]
-    places += [earlier for facts in places for earlier in facts.get("earlier", [])]  # where a resumed run began
-    if not agree(places, MACHINE):
-        return False
-    # Older records say less of their machine. But under one optimiser, projection methods coincide on task 1.
-    alike = all("grr" in run.tasks[0] for run in (first, second))
-    alike &= all(first.settings[name] == second.settings[name] for name in ("optimizer", "lr"))
-    return not alike or first.tasks[0]["accuracy"] == second.tasks[0]["accuracy"]
+def head_start(pairs: Sequence[Sequence[Result]]) -> float:
+    """How far the runs of a single pair are apart on task 1, before any method acts; 0 if that does not matter.
+
+    Over several pairs such luck is part of the noise that we measure. In one, it would pass for an effect.
+    """
+    gap = float(np.ptp([run.accuracy[0, 0] for run in pairs[0]])) if len(pairs) == 1 else 0.0
+    return gap if gap >= _AGREEMENT else 0.0

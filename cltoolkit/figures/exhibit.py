@@ -1,13 +1,15 @@
 """A figure or a table, declared once: the runs that it needs, and a function from their results to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from cltoolkit.figures import derived
+from cltoolkit.figures.effects import head_start, paired
 from cltoolkit.figures.sources import Need, Runs, Source
 from cltoolkit.figures.table import Table
 from cltoolkit.plots import Picture, drawing
+from cltoolkit.plots.labels import statistics_label
 
 Needs = Mapping[Any, Need]
 Found = dict[Any, Runs]  # under the keys of the needs
@@ -45,16 +47,31 @@ class Exhibit:
             made = self.build(found)
             if isinstance(made, Picture):
                 made.suptitle(heading, x=0.005, ha="left", weight="bold", fontsize=11)
-                origin += "; shaded: range over seeds" * any(len(runs) > 1 for runs in found.values())
+                origin += statistics_label([run for runs in found.values() for run in runs])
+                if any(len(runs) > 1 for runs in found.values()):
+                    origin += "; shaded: range over seeds"
                 stand_in = [derived.NOTE] * any(runs.derived for runs in found.values())
-                made.note("\n".join([origin, *stand_in, *data]))
+                made.note("\n".join([origin, *stand_in, *self._cautions(found, source), *data]))
                 return made
         notes = [f"Ours: {origin}.", *made.notes, *data]
+        if any(runs.earlier for runs in found.values()):
+            notes.append("Settings in brackets are those of an earlier preset, under which that row was run.")
         if source.scale != "paper":
             notes.append("The published numbers are at the papers' full scale, so compare gaps and not levels.")
         if missing := [runs for runs in found.values() if not runs]:
             notes.append(f"To fill in what is not run: `{missing[0].command}`")
         return Table(made.header, made.rows, notes, heading)
+
+    def _cautions(self, found: Found, source: Source) -> Iterator[str]:
+        """What a figure must say of its runs, benchmark by benchmark. A table says it in its rows."""
+        needs = self.needs(source.scale)
+        for place in dict.fromkeys(runs.place for runs in found.values() if runs):
+            here = {key: runs for key, runs in found.items() if runs and runs.place == place}
+            if earlier := dict.fromkeys(runs.earlier for runs in here.values() if runs.earlier):
+                yield f"{place} was run under an earlier preset: {'; '.join(earlier)}."
+            compared = [runs for key, runs in here.items() if not needs[key].timed]
+            if compared and (gap := head_start(paired(*compared))):
+                yield f"No true pair on {place}: the runs differ by {gap:.1f} points on task 1, before any method acts."
 
 
 def exhibit(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from cltoolkit.experiments.studies import EPSILON_TASKS, EPSILONS, OF_SPACES, SD_DIALS, SD_TASKS
+from cltoolkit.experiments.studies import EPSILON_TASKS, EPSILONS, OF_SPACES, SD_DIALS, SD_TASKS, tested_alike
 from cltoolkit.figures.exhibit import Needs
-from cltoolkit.figures.sources import CIFAR, MINI, Need
+from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI, Need
 from cltoolkit.results import Result
 
 
@@ -29,6 +29,11 @@ def variant(scale: str, method: str, benchmark: str = CIFAR, **settings: Any) ->
 
 def dials(scale: str) -> dict[str, tuple[float, ...]]:
     return {"epsilon": (0.9, 0.94, 0.97, 0.99), "zeta": (1e-6, 5e-5, 1e-4, 5e-4)} if scale == "paper" else SD_DIALS
+
+
+def turned(scale: str, dial: str, value: float) -> Need:
+    """GPM+SD with one of its four dials moved."""
+    return variant(scale, "gpm+sd", CIFAR_10, **{dial: value}, **tested_alike(scale))
 
 
 def interfering(scale: str) -> Needs:

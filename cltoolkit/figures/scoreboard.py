@@ -8,14 +8,15 @@ import numpy as np
 from cltoolkit.experiments.studies import MORE_SEEDS
 from cltoolkit.figures import derived
 from cltoolkit.figures.claims import Claim, claims
-from cltoolkit.figures.effects import RULE, UNPAIRED, Effect, paired
+from cltoolkit.figures.effects import RULE, UNPAIRED, Effect, head_start, paired
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
 from cltoolkit.figures.sources import Runs, Source
 from cltoolkit.figures.table import Table, number
+from cltoolkit.plots.labels import statistics_label
 
 _SECOND_LOOK = (
     "Claims that three seeds left open have eight, a number fixed before the other five were run. A second look makes "
-    "a chance verdict a little likelier. Two seeds of equal growth and of API ran on different processors."
+    "a chance verdict a little likelier."
 )
 
 
@@ -42,7 +43,7 @@ def _range(low: float, high: float) -> str:
 def _ours(claim: Claim, groups: list[Runs]) -> list[str]:
     if not groups:
         return ["not run", "", ""]
-    if not (pairs := paired(*groups)):
+    if not (pairs := paired(*groups)) or head_start(pairs):
         return ["", "0", UNPAIRED]
     effect = Effect.of([claim.effect(*runs) for runs in pairs])
     error = f" ± {effect.error:.{claim.digits}f}" if math.isfinite(effect.error) else ""
@@ -52,7 +53,9 @@ def _ours(claim: Claim, groups: list[Runs]) -> list[str]:
 
 def _row(claim: Claim, groups: list[Runs], suffix: str = "") -> list[str]:
     theirs = "no number" if claim.published is None else number(claim.published, claim.digits, claim.digits == 1)
-    return [claim.text + suffix, claim.measured, _range(*claim.within), theirs, *_ours(claim, groups)]
+    measured = claim.measured + statistics_label([run for runs in groups for run in runs])
+    suffix += "".join(f" ({runs.earlier})" for runs in groups if runs.earlier)
+    return [claim.text + suffix, measured, _range(*claim.within), theirs, *_ours(claim, groups)]
 
 
 @exhibit("scoreboard", "the papers' claims", "Which claims our runs bear out, by one stated rule.", _needs)

@@ -1,12 +1,14 @@
 """Figures 4 to 8 of Space Decoupling."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
-from cltoolkit.experiments.studies import GPM_ZETAS
+from cltoolkit.experiments.studies import GPM_ZETAS, tested_alike
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
-from cltoolkit.figures.needs import dials, interference_ratios, interfering, plain, variant
+from cltoolkit.figures.needs import dials, interference_ratios, interfering, plain, turned, variant
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI
 from cltoolkit.plots import Picture
@@ -22,7 +24,7 @@ _OVER_TASKS: dict[str, Measure] = {
 
 def _over_zeta(scale: str) -> Needs:
     values = (*dials(scale)["zeta"][1:], *GPM_ZETAS) if scale == "paper" else GPM_ZETAS
-    return {zeta: variant(scale, "gpm", CIFAR_10, zeta=zeta) for zeta in (0.0, *values)}
+    return {zeta: variant(scale, "gpm", CIFAR_10, zeta=zeta, **tested_alike(scale)) for zeta in (0.0, *values)}
 
 
 @exhibit(
@@ -115,7 +117,8 @@ def controls(found: Found) -> Picture:
 
 def over_dials(scale: str) -> Needs:
     points = [(dial, space, value) for dial, values in dials(scale).items() for space in SPACES for value in values]
-    return {point: variant(scale, "gpm+sd", CIFAR_10, **{"_".join(point[:2]): point[2]}) for point in points}
+    needs = {point: turned(scale, "_".join(point[:2]), point[2]) for point in points}
+    return {point: replace(need, one_seed=scale == "laptop") for point, need in needs.items()}
 
 
 @exhibit(

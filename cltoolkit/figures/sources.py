@@ -7,8 +7,9 @@ from typing import Any
 
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.experiments import Job
-from cltoolkit.experiments.presets import SCALES, has_changed
-from cltoolkit.experiments.records import RECORDS, SEEDS, records_of
+from cltoolkit.experiments.filing import released_files
+from cltoolkit.experiments.presets import RELEASED, SCALES
+from cltoolkit.experiments.records import RECORDS, SEEDS, as_recorded, records_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.figures.derived import DERIVED, as_gpm
 from cltoolkit.files import command_line
@@ -61,11 +62,12 @@ class Need:
 class Runs(list[Result]):
     """What was found for a need: a result for each seed that has been run, and perhaps none."""
 
-    def __init__(self, results: Iterable[Result], scale: str, place: str, command: str) -> None:
+    def __init__(self, results: Iterable[Result], scale: str, place: str, command: str, earlier: str = "") -> None:
         super().__init__(results)
         self.scale = scale
         self.place = place  # the benchmark, as a title names it
         self.command = command  # that makes the missing runs
+        self.earlier = earlier  # such as "api start=zero", if they were made under an earlier preset
 
     @property
     def derived(self) -> bool:
@@ -92,11 +94,19 @@ class Source:
         """A folder that was begun on the whole benchmark goes on with it."""
         return self.scale == "laptop" and benchmark in _SMALL and not any(self.folder.rglob(f"{benchmark}_laptop_*"))
 
-    def _is_released(self, job: Job) -> bool:
+    def _as_begun(self, jobs: list[Job]) -> list[Job]:
         """A folder that was begun under an earlier preset goes on with it. For a whole protocol, API's run tells."""
-        methods = (name for name in (job.method_name, "api") if has_changed(name, job.benchmark_name, self.scale))
-        names = (replace(job, method=name).as_released().name for name in methods)
-        return self.folder != RECORDS and any(any(self.folder.rglob(f"{name}.*")) for name in names)
+        if self.folder == RECORDS or not self.folder.is_dir():
+            return jobs
+        telling = list(jobs)
+        if (jobs[0].benchmark_name, self.scale) in RELEASED:
+            telling += [replace(job, method="api") for job in jobs]
+        for job in telling:
+            for release, earlier in enumerate(job.as_released()):
+                places = (self.folder, self.folder / TIMED) if earlier is not job else ()
+                if any(released_files(place, earlier.name) for place in places):
+                    return [each.as_released()[release] for each in jobs]
+        return jobs
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
@@ -108,28 +118,36 @@ class Source:
         if need.close and (self.scale, seeds) == ("laptop", SEEDS):
             seeds = MORE_SEEDS
         jobs = [Job(need.method, benchmark, self.scale, seed, settings) for seed in seeds]
-        if any(map(self._is_released, jobs)):
-            return [job.as_released() for job in jobs]
         choices = authors_choices(need.method, benchmark) if self.scale == "paper" else {}
-        if not choices or any((self.folder_for(need) / f"{job.name}.json").exists() for job in jobs):
-            return jobs  # a folder begun with the bare preset goes on with it, so that its seeds are alike
-        return [replace(job, settings=choices | settings) for job in jobs]
+        bare = self._as_begun(jobs)
+        if not choices or any((self.folder_for(need) / f"{job.name}.json").exists() for job in bare):
+            return bare  # a folder begun with the bare preset goes on with it, so that its seeds are alike
+        return self._as_begun([replace(job, settings=choices | settings) for job in jobs])
 
     def folder_for(self, need: Need) -> Path:
         return self.folder / TIMED if need.timed else self.folder
 
     def results(self, need: Need) -> list[Result]:
-        jobs, folder = self.jobs(need), self.folder_for(need)
+        return self._results(self.jobs(need), self.folder_for(need))
+
+    def _results(self, jobs: list[Job], folder: Path) -> list[Result]:
         if self.folder == RECORDS:
             return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
         return [load_result(path) for job in jobs if (path := folder / f"{job.name}.json").exists()]
 
     def runs(self, need: Need, exhibit: str) -> Runs:
         """The need's results, or those that may stand in for them, as an exhibit of this name is given them."""
-        results = self.results(need)
+        jobs, folder = self.jobs(need), self.folder_for(need)
+        if self.folder == RECORDS:
+            jobs = [as_recorded(jobs[0], folder), *jobs[1:]]
+        results = self._results(jobs, folder)
         if need.derivable and not results:
             results = [as_gpm(run) for run in self.results(replace(need, method="dualgpm"))]
-        return Runs(results, self.scale, self.place(need.benchmark), self.command(exhibit))
+        asked = {*need.settings, "tasks", "epochs", *authors_choices(need.method, need.benchmark)}
+        today = replace(jobs[0], settings={name: value for name, value in jobs[0].settings.items() if name in asked})
+        kept = [f"{name}={value}" for name, value in jobs[0].unlike(today).items()]
+        earlier = " ".join([need.method, *kept]) if results and kept else ""
+        return Runs(results, self.scale, self.place(need.benchmark), self.command(exhibit), earlier)
 
     def command(self, name: str) -> str:
         """The command that makes an exhibit's missing runs."""

@@ -9,7 +9,7 @@ from cltoolkit.figures.needs import training_seconds, variant
 from cltoolkit.figures.published import Published, published_table
 from cltoolkit.figures.sources import Need, Runs
 from cltoolkit.figures.table import Table, number, spread
-from cltoolkit.results import Result
+from cltoolkit.results import Result, tested_differently
 
 
 class _Column(NamedTuple):
@@ -37,6 +37,10 @@ def _ablation_need(row: Published, scale: str) -> Need:
     return variant(scale, row.method, row.benchmark, **row.settings)
 
 
+def _named(label: str, runs: Runs) -> str:
+    return f"{label} ({runs.earlier.partition(' ')[2]})" if runs.earlier else label
+
+
 def _extent(runs: Runs) -> str:
     return f"{len(runs)} × {len(runs[0].tasks)}" if runs else ""
 
@@ -52,6 +56,7 @@ def _table(
 
     def build(found: Found) -> Table:
         header = [f"{COLUMNS[name].heading}, {whose}" for whose in ("ours", "published") for name in measures]
+        mixed = tested_differently(run for runs in found.values() for run in runs)
         lines = []
         for row in rows:
             runs = found[row.benchmark, row.label]
@@ -60,7 +65,11 @@ def _table(
                 columns = [COLUMNS[name] for name in measures]
                 ours = [spread([column.measure(run) for run in runs], column.digits) for column in columns]
             theirs = [row.printed[name].replace("±", " ± ").replace("-", "−") for name in measures]
-            lines.append([runs.place, row.label, _extent(runs), *ours, *theirs])
+            lines.append([runs.place, _named(row.label, runs), _extent(runs), *ours, *theirs])
+            if mixed:
+                lines[-1].append((runs and runs[0].statistics) or "")
+        if mixed:
+            header.append("Our BatchNorm statistics")
         return Table(["Benchmark", "Method", "Seeds × tasks", *header], lines, ["Our ± is the standard deviation."])
 
     return Exhibit(f"{paper}_table{number}", title, look_for, needs, build)
@@ -86,7 +95,7 @@ def training_time(found: Found) -> Table:
         return [number(times[key], digits) if key in times else "not run", ratio]
 
     rows = [
-        [runs.place, key[1], _extent(runs), *cells(seconds, key, 1), *cells(hours, key, 2)]
+        [runs.place, _named(key[1], runs), _extent(runs), *cells(seconds, key, 1), *cells(hours, key, 2)]
         for key, runs in found.items()
     ]
     header = ["Seconds, ours", "With SD ÷ without, ours", "Hours, published", "With SD ÷ without, published"]

@@ -14,6 +14,7 @@ class TaskNorm(WithTaskMaps):
     """Normalises with the batch's statistics in training, and at test time as `policy` says.
 
     "stored": with the statistics measured when the task ended, so that a prediction does not depend on its batch.
+    "refreshed": the same, but they follow the weights as later tasks move them (trainers/statistics.py).
     "batch": with the test batch's own, as the authors of GPM, TRGP and API did.
     "running": with one running average for all tasks, which is ordinary BatchNorm, as in Adam-NSCL.
     """

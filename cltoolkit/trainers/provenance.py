@@ -15,7 +15,7 @@ from cltoolkit.data import Benchmark
 from cltoolkit.devices import hardware_name, precision_facts, processor_type
 from cltoolkit.version import __version__
 
-MACHINE = ("device", "hardware", "processor", "threads", "matmul_precision")  # what decides how a run is rounded
+_MACHINE = ("device", "hardware", "processor", "threads", "matmul_precision")  # what decides how a run is rounded
 
 
 def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
@@ -37,15 +37,12 @@ def provenance(benchmark: Benchmark, device: torch.device) -> dict[str, Any]:
     }
 
 
-def agree(places: list[dict[str, Any]], facts: tuple[str, ...]) -> bool:
-    """Whether these provenances are alike in each of the facts, as far as they give it. Older ones say less."""
-    return all(len({place[fact] for place in places if fact in place}) <= 1 for fact in facts)
-
-
 def resumed(now: dict[str, Any], before: dict[str, Any], tasks: int) -> dict[str, Any]:
     """`now`, and under "earlier" whatever other code or machine learned the first `tasks` tasks."""
     earlier = list(before.get("earlier", []))
-    place = {name: before[name] for name in ("commit", *MACHINE) if name in before}  # older files say less
+    if (release := before.get("begun_by", before.get("cltoolkit"))) != now["cltoolkit"]:
+        now = now | {"begun_by": release}
+    place = {name: before[name] for name in ("commit", *_MACHINE) if name in before}  # older files say less
     if tasks and not place.items() <= now.items():
         earlier.append(place | {"up_to_task": tasks})
     return now | {"earlier": earlier} if earlier else now

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from cltoolkit.data import Benchmark, Split
 from cltoolkit.data.reading import outline, probe
 from cltoolkit.devices import full_precision, own_random_stream
 from cltoolkit.files import FileFormatError
+from cltoolkit.migrate import ADDED_SETTINGS
 from cltoolkit.models import build_network
 from cltoolkit.models.own import MakeBody, adopt
 from cltoolkit.packing import pack
@@ -24,6 +25,7 @@ from cltoolkit.trainers import checkpoint
 from cltoolkit.trainers.evaluation import accuracies_without_task, evaluate
 from cltoolkit.trainers.method import DivergenceError, Method
 from cltoolkit.trainers.provenance import provenance, resumed
+from cltoolkit.trainers.statistics import Moments, following_drift
 from cltoolkit.trainers.task import TrainingTask
 
 STATISTICS_IMAGES = 512  # from which a task's BatchNorm statistics are stored
@@ -55,6 +57,7 @@ class Trainer:
         self.class_incremental = False  # whether to test without the task too, after the last one
         self._measured: dict[str, Any] = {}
         self._held_out: list[tuple[Split, Split]] = []  # the test and validation images of each task so far
+        self._moments: list[Moments] = []  # of the old tasks' inputs, under norm="refreshed"
         self._half_done = False
 
         if make_body is not None and method.reshapes_network:
@@ -97,12 +100,13 @@ class Trainer:
         task, method = self.task(len(self.result.tasks)), self.method
         self._measured, self._half_done = {}, True
         with own_random_stream(self.device, self.seed, task.index), full_precision(self.device), torch.enable_grad():
-            with self._timed("before"):
-                method.before_task(task)
-            with self._timed("train"), self._naming_suspects():
-                method.learn(task)
+            with self._refreshing(task):
+                with self._timed("before"):
+                    method.before_task(task)
+                with self._timed("train"), self._naming_suspects():
+                    method.learn(task)
             with self._timed("after"):
-                if self.settings.norm == "stored" and self.network.norms:
+                if self.settings.norm in ("stored", "refreshed") and self.network.norms:
                     self.network.store_statistics(task.train.sample(STATISTICS_IMAGES)[0], task.index)
                 self.network.eval()
                 method.after_task(task)
@@ -162,6 +166,12 @@ class Trainer:
     @cached_property
     def _outline(self) -> dict[str, Any]:
         return pack(outline(self.benchmark), "The benchmark")
+
+    def _refreshing(self, task: TrainingTask) -> AbstractContextManager[None]:
+        if self.settings.norm != "refreshed" or not self.network.norms:
+            return nullcontext()
+        self._moments += [Moments.of(self.task(old).train) for old in range(len(self._moments), task.index)]
+        return following_drift(self.network, self._moments, task.train)
 
     def _test_without_task(self) -> None:
         if not (self.class_incremental and self.finished) or self.result.class_incremental_acc is not None:
@@ -223,8 +233,8 @@ def _differences(saved: Result, wanted: Result) -> list[str]:
         run = {"method": result.method, "benchmark": result.benchmark, "seed": result.seed}
         return {**run, "data fingerprint": result.provenance.get("fingerprint"), **result.settings}
 
-    there, here = identity(saved), identity(wanted)
-    # A setting that the checkpoint lacks was added in a later release.
+    here = identity(wanted)
+    there = {name: value for name, value in ADDED_SETTINGS.items() if name in here} | identity(saved)
     return [
         f"{name} is {there[name]!r}, not {here[name]!r}" for name in there if there[name] != here.get(name, there[name])
     ]

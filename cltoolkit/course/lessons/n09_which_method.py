@@ -14,11 +14,10 @@ from torch import Tensor
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
-from cltoolkit.experiments import Job, recorded
-from cltoolkit.experiments.records import SEEDS, records_of
+from cltoolkit.experiments import recorded, study
+from cltoolkit.experiments.records import SEEDS
 from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result
-from cltoolkit.trainers.provenance import agree
 
 FAMILIES = {
     "references": ("finetune", "joint"),
@@ -34,18 +33,13 @@ _REMARK: dict[str, Any] = {"ha": "right", "color": plots.WARNING, "fontsize": 9}
 
 def relative_times(runs: list[Result]) -> list[float]:
     """Each run's time as a multiple of DualGPM's on the same processor. A run is left out if it has no such one."""
-    yardsticks = records_of(Job("dualgpm", CIFAR)) + recorded("dualgpm", CIFAR, measure=("spectrum",))
-    pairs = ((run, [other.seconds for other in _on_the_processor_of(run, yardsticks)]) for run in runs)
+    yardsticks = study("yardsticks", CIFAR)
+    pairs = ((run, [other.seconds for other in yardsticks if _processor(other) == _processor(run)]) for run in runs)
     return [run.seconds / fmean(seconds) for run, seconds in pairs if seconds]
 
 
-def on_one_processor(runs: list[Result]) -> list[Result]:
-    """Those whose seconds can be compared with the rivals'. Students' copies of the first edition call this."""
-    return _on_the_processor_of(recorded("joint", CIFAR)[0], runs)
-
-
-def _on_the_processor_of(one: Result, runs: list[Result]) -> list[Result]:
-    return [run for run in runs if agree([run.provenance, one.provenance], ("hardware", "processor"))]
+def _processor(run: Result) -> tuple[str, str | None]:
+    return run.provenance["hardware"], run.provenance.get("processor")
 
 
 _COSTS: dict[str, tuple[str, Callable[[list[Result]], list[float]]]] = {
