@@ -1,7 +1,6 @@
 """Gradient-projection continual learning: GPM, DualGPM, API and Space Decoupling."""
 
-from cltoolkit import data, diagnostics, memories, methods, models, subspace
-from cltoolkit.aliases import keep_old_paths
+from cltoolkit import data, diagnostics, memories, methods, migrate, models, subspace
 from cltoolkit.experiments import (
     METHODS,
     Job,
@@ -58,4 +57,4 @@ __all__ = [
     "table",
 ]
 
-keep_old_paths(__name__)
+migrate.find_moved_modules()

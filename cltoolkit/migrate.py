@@ -1,35 +1,81 @@
 """What earlier releases stored, in today's form (docs/formats.md)."""
 
+import sys
+from importlib import import_module
 from typing import Any
 
 import torch
+from torch import nn
 
 from cltoolkit import subspace
 from cltoolkit.files import FileFormatError
 
 # A setting that a stored run lacks was added since, and the run behaved as it does with this value.
 ADDED_SETTINGS: dict[str, Any] = {"history": "sum", "start": "zero"}
+_ADDED_BESIDE = {"history": {"zeta_shared", "control"}, "start": {"growing", "layer_samples"}}  # which runs have them
 
-RELEASES = ("0.2", "0.1")  # those whose presets differed from today's, newest first
+# Where a release's presets differed from today's, as rows of `presets.PRESETS`. None of its values followed the user's.
+_UP_TO_0_2: list[tuple[str, str, str, dict[str, Any]]] = [
+    ("*", "*", "*", ADDED_SETTINGS | {"rounding": "nearest"}),
+    ("afec", "*", "quick laptop", {"expansion_strength": 1.0}),
+    ("afec", "*", "paper", {"expansion_strength": 0.05}),
+    ("adns", "*", "paper", {"lr": 1e-4, "first_lr": 2e-4, "head_lr": 2e-3, "norm_lr": 1e-3}),
+    ("*sgp", "*cifar100*", "paper", {"lr": 0.01, "min_lr": 1e-5, "alpha": 10.0}),
+]
+PRESETS = {  # newest first
+    "0.2": _UP_TO_0_2,
+    "0.1": [
+        *_UP_TO_0_2,
+        ("afec", "*", "laptop", {"strength": 20.0}),
+        ("*", "cifar100-sup", "laptop", {"epochs": 5, "milestones": (4,), "batch_size": 64, "lr": 0.02}),
+        ("joint er gem fs-dgpm ccll rcl", "cifar100-sup", "laptop", {"lr": 0.1}),
+        ("a-gem rkr", "cifar100-sup", "laptop", {"lr": 0.05}),
+        ("adam-nscl* connector adns", "cifar100-sup", "laptop", {"lr": 3e-3}),
+        ("apd", "cifar100-sup", "laptop", {"lr": 2e-3}),
+    ],
+}
+CHANGED_PROTOCOLS = (("cifar100-sup", "laptop"),)  # for every method at once
+
+# A module that pickled networks name, and the one that has taken its place.
+MODULES = {"cltoolkit.methods.trgp": "cltoolkit.methods.trust_region"}
 
 _UNFOLDED = ("history", "_shared", "_energy", "_kept_shared", "_kept_residual")
 
 
-def presets_before_0_3(method: str, benchmark: str, scale: str) -> dict[str, Any]:
-    """Where they differed from today's. Nor did any of their values follow the user's settings."""
-    values = ADDED_SETTINGS | {"rounding": "nearest"}
-    if method == "afec":
-        values["expansion_strength"] = 0.05 if scale == "paper" else 1.0
-    if method == "adns" and scale == "paper":
-        values |= {"lr": 1e-4, "first_lr": 2e-4, "head_lr": 2e-3, "norm_lr": 1e-3}
-    if method in ("sgp", "api+sgp") and scale == "paper" and "cifar100" in benchmark:
-        values |= {"lr": 0.01, "min_lr": 1e-5, "alpha": 10.0}
-    return values
+def find_moved_modules() -> None:
+    sys.modules.update({old: import_module(new) for old, new in MODULES.items()})
 
 
 def is_earlier(provenance: dict[str, Any]) -> bool:
-    """Whether one of `RELEASES` began this run. If not, its settings were chosen, and are no earlier preset."""
-    return str(provenance.get("begun_by", provenance.get("cltoolkit"))).rpartition(".")[0] in RELEASES
+    """Whether an earlier release began this run. If not, its settings were chosen, and are no earlier preset."""
+    return str(provenance.get("begun_by", provenance.get("cltoolkit"))).rpartition(".")[0] in PRESETS
+
+
+def result(settings: dict[str, Any], tasks: list[dict[str, Any]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A result's settings and measurements, with those that were added after it was made."""
+    added = {name: ADDED_SETTINGS[name] for name, beside in _ADDED_BESIDE.items() if beside <= settings.keys()}
+    # FS-DGPM did not record how many vectors it stores, which is one for each protected dimension.
+    tasks = [{"stored": task["ranks"]} | task if "ranks" in task else task for task in tasks]
+    return settings | {name: value for name, value in added.items() if name not in settings}, tasks
+
+
+def guard(state: dict[str, Any]) -> dict[str, Any]:
+    """A guard's saved state. Version 1 could not admit a tensor."""
+    return state | {"admitted": []} if state["version"] == 1 else state
+
+
+def with_task_maps(layer: nn.Module, *names: str, identity: object) -> None:
+    """A layer or a norm that release 0.1 pickled has no maps of its own for each task."""
+    for name in names:
+        if not hasattr(layer, name):
+            setattr(layer, name, identity)
+
+
+def with_parts(network: Any, kinds: Any) -> None:
+    """A network that release 0.1 pickled does not list its parts, and had none that cannot be protected."""
+    if not hasattr(network, "parts"):
+        network.parts = [part for part in network.body.modules() if isinstance(part, kinds)]
+        network.unprotectable = []
 
 
 def memory(state: dict[str, Any]) -> dict[str, Any]:

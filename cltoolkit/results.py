@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.files import FileFormatError, check_header, header, write_or_rescue
 from cltoolkit.settings import WITHOUT_BATCH_NORM, plain
@@ -97,7 +98,7 @@ class Result:
     @property
     def stored(self) -> np.ndarray:
         """(T, layers) basis vectors held after each task; zero for a method that keeps no basis, such as OWM."""
-        return self._counts("stored" if "stored" in self.measurements else "ranks")  # older FS-DGPM runs lack it
+        return self._counts("stored")
 
     @property
     def grr(self) -> np.ndarray:
@@ -167,7 +168,8 @@ class Result:
                 ):
                     raise FileFormatError(f"{source} is damaged: task {count} does not hold {count} accuracies.")
         values = {name: content[name] for name in _FIELDS}
-        values["settings"] = {name: plain(value) for name, value in content["settings"].items()}
+        settings = {name: plain(value) for name, value in content["settings"].items()}
+        values["settings"], values["tasks"] = migrate.result(settings, content["tasks"])
         return cls(**values, origin=origin)
 
     def _matrix(self, name: str) -> np.ndarray:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 import cltoolkit as cl
-from cltoolkit.experiments.baseline_presets import CANDIDATES
 from cltoolkit.experiments.records import departures, records_of
-from cltoolkit.experiments.studies import headline
+from cltoolkit.experiments.studies import CANDIDATES, headline
 from cltoolkit.figures.effects import Effect, paired
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table

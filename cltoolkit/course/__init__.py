@@ -1,6 +1,5 @@
 """What the notebooks are built from. Each lesson's explorers and checks are in `lessons`."""
 
-from cltoolkit.aliases import keep_old_paths
 from cltoolkit.course.controls import choice, slider
 from cltoolkit.course.exercise import Mistake, Verdict, attempt, exercise, expect, expect_same_space, random_basis
 from cltoolkit.course.explorer import Explorer
@@ -20,5 +19,3 @@ __all__ = [
     "slider",
     "start",
 ]
-
-keep_old_paths(__name__)

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from cltoolkit.experiments.baseline_presets import Values
-from cltoolkit.experiments.presets import PROTOCOLS
+from cltoolkit.experiments.presets import PROTOCOLS, Values
 from cltoolkit.experiments.registry import METHODS
 from cltoolkit.models import NETWORKS
 from cltoolkit.settings import WITHOUT_BATCH_NORM, Settings, settings_of, with_settings
@@ -24,8 +23,8 @@ def usual_settings(method: str, values: Values) -> Values:
 def following(method: str, benchmark: str, usual: Values, chosen: Values) -> Values:
     """`milestones`, `layer_samples` and `norm`, for a run that has `chosen` in place of the `usual` settings."""
     wanted = usual | chosen
-    milestones = (round(epoch * wanted["epochs"] / usual["epochs"]) for epoch in usual["milestones"])
-    values: dict[str, Any] = {"milestones": tuple(sorted(set(milestones) - {0}))}
+    stretch = max(1, wanted["epochs"] / usual["epochs"])  # with fewer epochs, a run is the beginning of the usual one
+    values: dict[str, Any] = {"milestones": tuple(round(epoch * stretch) for epoch in usual["milestones"])}
     if "layer_samples" in usual:
         shares = (count * wanted["samples"] / usual["samples"] for count in usual["layer_samples"])
         values["layer_samples"] = tuple(map(math.ceil, shares))

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from cltoolkit import data
+from cltoolkit import data, migrate
 from cltoolkit.checks import check_count, check_flag, check_name
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments.following import following, usual_settings
@@ -18,7 +18,6 @@ from cltoolkit.experiments.own_code import code_digest, network_digest
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
 from cltoolkit.experiments.registry import METHODS, nearest_name
 from cltoolkit.files import command_line
-from cltoolkit.migrate import ADDED_SETTINGS, RELEASES
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
 from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings
@@ -99,7 +98,9 @@ class Job:
         fingerprint = None if isinstance(self.benchmark, str) else self.benchmark.fingerprint
         settings = {name: float(v) if type(v) is int else v for name, v in self.all_settings.items()}  # K=10 is K=10.0
         # A setting that was added later is left out at its old value, so that files keep their names.
-        settings = {name: value for name, value in settings.items() if (name, value) not in ADDED_SETTINGS.items()}
+        settings = {
+            name: value for name, value in settings.items() if (name, value) not in migrate.ADDED_SETTINGS.items()
+        }
         text = json.dumps([settings, fingerprint], sort_keys=True, default=repr)
         digest = hashlib.sha256(text.encode()).hexdigest()[:8] + f"-{code}" * bool(code)
         digest += "-ci" * self.class_incremental
@@ -143,7 +144,7 @@ class Job:
     def as_released(self) -> list["Job"]:
         """This job with the settings that each earlier release gave it, under which its files of that time go on."""
         jobs = []
-        for then in (self._settings_of_release(release) for release in RELEASES):
+        for then in (self._settings_of_release(release) for release in migrate.PRESETS):
             job = self
             while changed := {name: then[name] for name, now in job.all_settings.items() if then.get(name, now) != now}:
                 job = replace(job, settings=job.settings | changed)  # and other settings may follow these
@@ -162,7 +163,7 @@ class Job:
         values = self._preset(self.method_name if named else "", self.benchmark_name, release)
         then = settings_of(with_settings(Settings(), values | self.settings))
         return then | settings_of(
-            with_settings(self._template(), (values if named else ADDED_SETTINGS) | self.settings)
+            with_settings(self._template(), (values if named else migrate.ADDED_SETTINGS) | self.settings)
         )
 
     def prepare(self, device: str | torch.device = "auto") -> Trainer:
@@ -200,7 +201,7 @@ class Job:
         return settings | {"network": f"own {getattr(inner, '__name__', type(inner).__name__)}"}
 
     def _preset(self, method: str, protocol: str, release: str | None) -> dict[str, Any]:
-        values = preset(method, protocol, str(self.scale), release)
+        values = preset(method, protocol, str(self.scale), migrate.PRESETS[release] if release else ())
         if self._has_vectors:
             values = _without_network(values) | _FOR_VECTORS
         if release and self.make_body is not None and values.get("norm") == "batch":

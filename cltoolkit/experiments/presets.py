@@ -1,8 +1,14 @@
 """The settings that a run has unless it is told otherwise. docs/presets.md says where each comes from."""
 
-from cltoolkit import migrate
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
 from cltoolkit.checks import check_name
-from cltoolkit.experiments.baseline_presets import Values, baseline_preset
+
+Values = dict[str, Any]
+Row = tuple[str, str, str, Values]  # methods, benchmarks and scales, each as names with spaces between; * is a wildcard
 
 SCALES = ("quick", "laptop", "paper")
 OWN_DATA = "any other benchmark"
@@ -70,59 +76,108 @@ PROTOCOLS: dict[str, dict[str, Values]] = {
     },
 }
 
-# Where release 0.1 had other values. Its checkpoints and sweeps go on under these.
-RELEASED: dict[tuple[str, str], Values] = {
-    ("cifar100-sup", "laptop"): {"epochs": 5, "milestones": (4,), "batch_size": 64, "lr": 0.02},
+_NULL_SPACE = "adam-nscl adam-nscl+sd connector adns"
+_SMALL = "quick laptop"
+_CIFAR = "split-cifar100 split-cifar100-10"
+_ADAM_NSCL: Values = {
+    "network": "preact-resnet18",
+    "norm": "running",
+    "optimizer": "adam",
+    "lr": 5e-5,
+    "weight_decay": 5e-5,
+    "epochs": 80,
+    "milestones": (30, 60),
+    "lr_divisor": 2.0,
+    "batch_size": 16,
+    "augment": True,
+    "validation": 0.0,
+    "patience": 0,
+    "restore_best": False,
+    "samples": 5000,
+    "layer_samples": (),
+    "cutoff": 30.0,
 }
+_AUTHORS_ADAM: Values = {"optimizer": "adam", "lr": 1e-3, "batch_size": 256}
 
-_ADAM_NSCL: dict[str, Values] = {
-    "quick": {"optimizer": "adam", "lr": 1e-2, "first_lr": 3e-3, "head_lr": 1e-2, "cutoff": 100.0},
-    "laptop": {"optimizer": "adam", "lr": 3e-3, "first_lr": 1e-3, "head_lr": 3e-3, "cutoff": 30.0},
-    "paper": {
-        "network": "preact-resnet18",
-        "norm": "running",
-        "optimizer": "adam",
-        "lr": 5e-5,
-        "weight_decay": 5e-5,
-        "epochs": 80,
-        "milestones": (30, 60),
-        "lr_divisor": 2.0,
-        "batch_size": 16,
-        "augment": True,
-        "validation": 0.0,
-        "patience": 0,
-        "restore_best": False,
-        "samples": 5000,
-        "layer_samples": (),
-        "cutoff": 30.0,
-    },
-}
-_ADAM_NSCL["paper split-cifar100-10"] = {"batch_size": 32, "cutoff": 10.0}
-
-_API_ON_ALEXNET: Values = {"start": "authors", "rounding": "up"}  # in their other networks, they start as we do
-_API: dict[str, Values] = {"paper split-cifar100": _API_ON_ALEXNET, "paper split-cifar100-10": _API_ON_ALEXNET}
-
-_SGP_ON_ALEXNET: Values = {"lr": 0.05, "min_lr": 5e-5}
-_SGP: dict[str, Values] = {
-    "paper split-cifar100": _SGP_ON_ALEXNET,
-    "paper split-cifar100-10": _SGP_ON_ALEXNET,
-    "paper cifar100-sup": {"alpha": 3.0},
-}
-
-_TRGP: dict[str, Values] = {"laptop cifar100-sup": {"lr": 0.02}}  # it diverges at the protocol's rate
-
-# What a method changes, by scale, and then by scale and benchmark.
-METHOD_PRESETS: dict[str, dict[str, Values]] = {
-    "adam-nscl": _ADAM_NSCL,
-    "adam-nscl+sd": _ADAM_NSCL,
-    "connector": _ADAM_NSCL,
-    "adns": _ADAM_NSCL,
-    "trgp": _TRGP,
-    "trgp+sd": _TRGP,
-    **dict.fromkeys(("api", "api-gpm", "api-equal", "api+sd"), _API),
-    "sgp": _SGP | {"laptop": {"alpha": 3.0}},
-    "api+sgp": {place: _API.get(place, {}) | values for place, values in _SGP.items()},
-}
+# What a method changes in its benchmark's protocol. Where two rows set one value, the later one counts.
+PRESETS: list[Row] = [
+    # The projection methods
+    (_NULL_SPACE, "*", "quick", {"optimizer": "adam", "lr": 1e-2, "first_lr": 3e-3, "head_lr": 1e-2, "cutoff": 100.0}),
+    (_NULL_SPACE, "*", "laptop", {"optimizer": "adam", "lr": 3e-3, "first_lr": 1e-3, "head_lr": 3e-3, "cutoff": 30.0}),
+    (_NULL_SPACE, "*", "paper", _ADAM_NSCL),
+    (_NULL_SPACE, "split-cifar100-10", "paper", {"batch_size": 32, "cutoff": 10.0}),
+    ("api*", _CIFAR, "paper", {"start": "authors", "rounding": "up"}),  # only their AlexNet starts so
+    ("trgp*", "cifar100-sup", "laptop", {"lr": 0.02}),  # it diverges at the protocol's rate
+    ("sgp", "*", "laptop", {"alpha": 3.0}),
+    ("*sgp", _CIFAR, "paper", {"lr": 0.05, "min_lr": 5e-5}),
+    ("*sgp", "cifar100-sup", "paper", {"alpha": 3.0}),
+    # The comparison methods, cut down for short runs
+    ("ewc mas muc-mas afec", "*", _SMALL, {"importance_samples": 256}),
+    ("muc-mas", "*", _SMALL, {"side_epochs": 5}),
+    ("gem", "*", _SMALL, {"reference_batch": 16}),
+    ("a-gem", "*", _SMALL, {"reference_batch": 64}),
+    ("fs-dgpm", "*", _SMALL, {"buffer_size": 900, "second_order": False}),
+    ("apd", "*", _SMALL, {"optimizer": "adam", "sparsity": 4e-3}),  # here the authors' sparsity would leave A dense
+    ("apd", "*", "quick", {"milestones": (4,), "lr_divisor": 4.0}),  # at a constant rate Adam leaves A dense too
+    ("den", "*", _SMALL, {"phase_share": 0.4}),
+    ("rcl", "*", _SMALL, {"trials": 3}),
+    # `following.py` chooses `norm` wherever there is BatchNorm. In other networks this only keeps the files' names.
+    ("lwf er gem a-gem fs-dgpm", "*", _SMALL, {"norm": "batch"}),
+    # Their tuned setting, from the study `baseline-settings`. AFEC's second strength is λ / 10,000, as its authors'.
+    ("joint ccll rcl", "*", "quick", {"lr": 0.2}),
+    ("er a-gem fs-dgpm rkr", "*", "quick", {"lr": 0.1}),
+    ("gem", "*", "quick", {"lr": 0.05}),
+    ("apd", "*", "quick", {"lr": 0.004}),
+    ("ewc", "*", "quick", {"strength": 20.0}),
+    ("afec", "*", "quick", {"strength": 20.0, "expansion_strength": 0.002}),
+    ("mas", "*", "quick", {"strength": 0.01}),
+    ("muc-mas", "*", "quick", {"strength": 0.03}),
+    ("lwf", "*", "quick", {"strength": 0.3}),
+    ("ags-cl", "*", "quick", {"strength": 0.2}),
+    ("den", "*", "quick", {"strength": 0.5}),
+    ("owm", "*", "quick", {"alpha": 10000.0}),
+    ("joint er gem fs-dgpm ccll rcl", "*", "laptop", {"lr": 0.1}),
+    ("a-gem rkr", "*", "laptop", {"lr": 0.05}),
+    ("apd", "*", "laptop", {"lr": 0.002}),
+    ("ewc", "*", "laptop", {"strength": 80.0}),
+    ("afec", "*", "laptop", {"strength": 80.0, "expansion_strength": 0.008}),
+    ("mas lwf", "*", "laptop", {"strength": 1.0}),
+    ("muc-mas", "*", "laptop", {"strength": 3.0}),
+    ("ags-cl", "*", "laptop", {"strength": 6.0}),
+    ("den", "*", "laptop", {"strength": 8.0}),
+    ("owm", "*", "laptop", {"alpha": 1000.0}),
+    ("rgo", "*", _SMALL, {"alpha": 1.0}),
+    ("connector", "*", _SMALL, {"plastic_lr": 0.001}),
+    ("adns", "*", _SMALL, {"slack": 3.0}),
+    # Those rates of SGD were chosen behind BatchNorm, which LeNet lacks, so there they take the protocol's.
+    ("joint er gem a-gem fs-dgpm rkr ccll rcl", "cifar100-sup", "laptop", {"lr": 0.04}),
+    # The comparison methods as the API paper ran them, or else as their own authors did
+    ("ewc er gem", "*", "paper", {"lr": 0.05, "momentum": 0.9}),
+    ("a-gem", "*", "paper", {"lr": 0.05}),
+    ("ewc", "split-miniimagenet", "paper", {"lr": 0.1, "strength": 200.0}),
+    ("ewc", "five-datasets", "paper", {"lr": 0.03, "strength": 500.0}),
+    ("er a-gem", "split-miniimagenet", "paper", {"lr": 0.1}),
+    ("er a-gem", "five-datasets", "paper", {"lr": 0.1, "buffer_size": 3000}),
+    ("muc-mas", "*", "paper", {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4, "batch_size": 128, "strength": 0.01}),
+    ("afec ags-cl apd den rcl", "*", "paper", _AUTHORS_ADAM),
+    ("afec", "*", "paper", {"expansion_strength": 0.05, "clip": 0.0}),
+    ("afec", "cifar100-sup", "paper", {"strength": 2000.0, "expansion_strength": 0.2}),
+    ("ags-cl", "*", "paper", {"strength": 400.0, "sparsity": 10.0}),
+    ("owm", "*", "paper", {"lr": 0.02, "momentum": 0.9}),
+    ("rgo", "*", "paper", {"lr": 0.03}),
+    ("fs-dgpm", "*", "paper", {"lr": 0.01, "momentum": 0.9, "buffer_size": 900}),
+    ("fs-dgpm", "cifar100-sup", "paper", {"buffer_size": 1100, "uphill_lr": 0.01}),
+    ("adns", "*", "paper", {"cutoff": 150.0, "slack": 180 / 150, "strength": 1.0, "head_epochs": 15}),
+    ("adns", "split-cifar100-10", "paper", {"slack": 160 / 150, "strength": 0.5, "head_epochs": 10}),
+    ("apd", "*", "paper", {"batch_size": 100, "weight_decay": 1e-4, "patience": 0, "restore_best": False}),
+    ("apd", "*", "paper", {"epochs": 20, "milestones": tuple(range(1, 20)), "lr_divisor": 1 / 0.95}),
+    ("den", "*", "paper", {"weight_decay": 1e-4, "sparsity": 0.01, "unit_sparsity": 1.0}),
+    ("rcl", "*", "paper", {"batch_size": 32, "epochs": 15}),
+    # The API paper gives no sizes for RKR and CCLL. These come nearest to the capacities that it reports.
+    ("rkr", "cifar100-sup", "paper", {"rank": 4}),
+    ("ccll", _CIFAR, "paper", {"spatial_group": 4, "gate_group": 4}),
+    ("ccll", "cifar100-sup", "paper", {"spatial_group": 10, "gate_group": 10}),
+]
 
 
 def protocol_for(name: str, source: str | None) -> str:
@@ -144,12 +199,15 @@ def choose_scale(benchmark: str, scale: str | None) -> str:
     return scale
 
 
-def preset(method: str, benchmark: str, scale: str, release: str | None = None) -> Values:
-    """Today's values, or with `release` those of an earlier one."""
-    own = METHOD_PRESETS.get(method, {})
-    protocol = PROTOCOLS.get(benchmark, PROTOCOLS[OWN_DATA])[scale]
-    changes = own.get(scale, {}) | own.get(f"{scale} {benchmark}", {})
-    if release == "0.1":
-        protocol = protocol | RELEASED.get((benchmark, scale), {})
-    values = protocol | changes | baseline_preset(method, benchmark, scale, release == "0.1")
-    return values | migrate.presets_before_0_3(method, benchmark, scale) if release else values
+def preset(method: str, benchmark: str, scale: str, earlier: Sequence[Row] = ()) -> Values:
+    """Today's values, or with the rows of `migrate.PRESETS` those of an earlier release."""
+    values = dict(PROTOCOLS.get(benchmark, PROTOCOLS[OWN_DATA])[scale])
+    for methods, benchmarks, scales, changes in (*PRESETS, *earlier):
+        if _is_among(method, methods) and _is_among(benchmark, benchmarks) and _is_among(scale, scales):
+            values |= changes
+    return values
+
+
+@cache
+def _is_among(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())

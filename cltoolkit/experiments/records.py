@@ -14,7 +14,6 @@ from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import preset, protocol_for
 from cltoolkit.experiments.registry import METHODS
 from cltoolkit.results import Result, load_result
-from cltoolkit.settings import Settings, settings_of, with_settings
 
 RECORDS = Path(__file__).parent / "recorded"
 SEEDS = (0, 1, 2)
@@ -57,7 +56,7 @@ def records_of(job: Job, folder: Path | None = None) -> list[Result]:
     by_seed = {}
     # Of two runs with one seed, the one that measured less is the closer match, so it comes last.
     for result in sorted(_shelf(job, folder), key=lambda result: -len(result.settings.get("measure", ()))):
-        theirs = _all_settings(result)
+        theirs = dict(result.settings)
         if wanted["tasks"] is None and theirs["tasks"] == result.provenance["benchmark_tasks"]:
             theirs["tasks"] = None
         if measured <= set(theirs.pop("measure", ())) and theirs == wanted:
@@ -70,10 +69,9 @@ def departures(result: Result) -> dict[str, Any]:
     check_name("method", result.method, METHODS)
     values = preset(result.method, _protocol(result), result.scale)  # a user's own benchmark has one too
     usual = usual_settings(result.method, values)
-    theirs = _all_settings(result)
-    usual |= following(result.method, _protocol(result), usual, theirs)
+    usual |= following(result.method, _protocol(result), usual, result.settings)
     usual["tasks"] = result.provenance["benchmark_tasks"]
-    return {name: value for name, value in theirs.items() if value != usual.get(name)}
+    return {name: value for name, value in result.settings.items() if value != usual.get(name)}
 
 
 def command_for(result: Result) -> str:
@@ -84,12 +82,6 @@ def command_for(result: Result) -> str:
             "To repeat the run, pass result.settings to cl.run."
         )
     return Job(result.method, result.benchmark, result.scale, result.seed, departures(result)).command
-
-
-def _all_settings(result: Result) -> dict[str, Any]:
-    """With those that were added after the run was made."""
-    added = with_settings(METHODS[result.method], migrate.ADDED_SETTINGS)
-    return settings_of(Settings()) | settings_of(added) | result.settings
 
 
 def _protocol(result: Result) -> str:

@@ -107,9 +107,8 @@ def last_result() -> Result:
 def _resumed(job: Job, path: Path, device: str | torch.device) -> Trainer:
     content = path.read_bytes()
     saved = Result.from_dict(decode(content, path).get("result"), path)
-    then = migrate.ADDED_SETTINGS | saved.settings
     for earlier in job.as_released() if migrate.is_earlier(saved.provenance) else ():
-        if all(then.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
+        if all(saved.settings.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
             job = going_on_as(earlier, job, path)
             break
     trainer = job.prepare(device)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from cltoolkit.checks import check_name
-from cltoolkit.experiments.baseline_presets import candidates
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
 from cltoolkit.experiments.records import SEEDS, newest_records
@@ -39,6 +38,41 @@ SD_READINGS: tuple[dict[str, Any], ...] = (  # each with the history of line 10
 )
 SLOW = ("gem", "fs-dgpm", "muc-mas", "adns", "rkr", "ccll", "apd", "den", "rcl")  # recorded with one seed
 FORGETFUL = ("a-gem",)  # tuned on five tasks, its validation BWT on twenty was below −10
+
+_RATES = (0.025, 0.05, 0.1)
+
+# The one setting that is tuned for each method, and the three values that are tried.
+CANDIDATES: dict[str, tuple[str, tuple[float, float, float]]] = {
+    "joint": ("lr", (0.05, 0.1, 0.2)),
+    "ewc": ("strength", (20.0, 80.0, 320.0)),
+    "mas": ("strength", (0.01, 0.1, 1.0)),
+    "muc-mas": ("strength", (0.03, 0.3, 3.0)),
+    "lwf": ("strength", (0.3, 1.0, 3.0)),
+    "afec": ("strength", (20.0, 80.0, 320.0)),
+    "ags-cl": ("strength", (0.2, 0.6, 2.0)),
+    "er": ("lr", _RATES),
+    "gem": ("lr", _RATES),
+    "a-gem": ("lr", _RATES),
+    "owm": ("alpha", (1e2, 1e3, 1e4)),
+    "rgo": ("alpha", (1e-4, 1e-2, 1.0)),
+    "fs-dgpm": ("lr", _RATES),
+    "connector": ("plastic_lr", (1e-4, 3e-4, 1e-3)),
+    "adns": ("slack", (1.0, 3.0, 10.0)),
+    "rkr": ("lr", (0.05, 0.1, 0.2)),
+    "ccll": ("lr", (0.1, 0.2, 0.4)),
+    "apd": ("lr", (5e-4, 1e-3, 2e-3)),  # not sparsity: by ACC alone, a dense network for each task would win
+    "den": ("strength", (0.5, 2.0, 8.0)),
+    "rcl": ("lr", (0.05, 0.1, 0.2)),
+}
+_OTHER_CANDIDATES = {
+    ("ags-cl", "laptop"): (2.0, 6.0, 20.0),  # behind BatchNorm it needs a far firmer hold
+    ("apd", "quick"): (1e-3, 2e-3, 4e-3),
+}
+
+
+def candidates(method: str, scale: str) -> dict[str, tuple[float, ...]]:
+    name, values = CANDIDATES[method]
+    return {name: _OTHER_CANDIDATES.get((method, scale), values)}
 
 
 def _is_quick(benchmark: str) -> bool:

@@ -15,7 +15,6 @@ from cltoolkit.data.reading import hollow, outline, read_inputs
 from cltoolkit.devices import choose_device, full_precision, own_random_stream
 from cltoolkit.experiments.job import MethodLike, template_of
 from cltoolkit.experiments.registry import METHODS
-from cltoolkit.migrate import ADDED_SETTINGS
 from cltoolkit.models import NETWORKS, Network
 from cltoolkit.models.own import MakeBody
 from cltoolkit.results import Result
@@ -102,7 +101,7 @@ def load_model(
         raise ValueError(f"{path} was trained with your own method. Pass it, as method={saved.method}.")
 
     known = state.get("data") or outline(_benchmark_of(saved, benchmark, path))
-    learner = with_settings(template_of(saved.method if method is None else method), ADDED_SETTINGS | saved.settings)
+    learner = with_settings(template_of(saved.method if method is None else method), saved.settings)
     empty, chosen = hollow(known, saved.benchmark), choose_device(device)
     trainer = Trainer(learner, empty, settings, saved.seed, chosen, saved.method, saved.scale, network)
     trainer.restore(state, path)

@@ -8,11 +8,12 @@ from typing import Any
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.filing import released_files
-from cltoolkit.experiments.presets import RELEASED, SCALES
+from cltoolkit.experiments.presets import SCALES
 from cltoolkit.experiments.records import RECORDS, SEEDS, as_recorded, records_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.figures.derived import DERIVED, as_gpm
 from cltoolkit.files import command_line
+from cltoolkit.migrate import CHANGED_PROTOCOLS
 from cltoolkit.results import Result, load_result
 
 CIFAR, CIFAR_10, SUPER, MINI, FIVE = (
@@ -99,7 +100,7 @@ class Source:
         if self.folder == RECORDS or not self.folder.is_dir():
             return jobs
         telling = list(jobs)
-        if (jobs[0].benchmark_name, self.scale) in RELEASED:
+        if (jobs[0].benchmark_name, self.scale) in CHANGED_PROTOCOLS:
             telling += [replace(job, method="api") for job in jobs]
         for job in telling:
             for release, earlier in enumerate(job.as_released()):

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Set
 from typing import Any
 
+from cltoolkit import migrate
 from cltoolkit.files import FileFormatError, check_header, header
 from cltoolkit.guard.held import Held
 from cltoolkit.guard.inventory import Item
 from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import Memory
 
-FORMAT_VERSION = 2  # version 1 had no `admitted`
+FORMAT_VERSION = 2
 
 
 def encode(epsilon: float, tasks: int, held: dict[str, Held], admitted: Set[str]) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def decode(
     sound = isinstance(epsilon, float) and 0 < epsilon <= 1 and isinstance(tasks, int) and isinstance(tensors, dict)
     if not sound or tasks < bool(tensors):
         raise FileFormatError("This guard state is damaged: its epsilon, tasks or tensors are missing or wrong.")
-    admitted = [] if state["version"] == 1 else state.get("admitted")
+    admitted = migrate.guard(state).get("admitted")
     if not isinstance(admitted, list) or not all(isinstance(name, str) and name not in tensors for name in admitted):
         raise FileFormatError("This guard state is damaged: its list of admitted tensors is missing or wrong.")
     if not tasks:

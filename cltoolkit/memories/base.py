@@ -10,7 +10,6 @@ from torch import Tensor
 from cltoolkit import memory_state, subspace
 from cltoolkit.checks import check_count, check_epsilon
 from cltoolkit.memories.summary import InputSummary, check_dim
-from cltoolkit.memory_state import FORMAT_VERSION as FORMAT_VERSION
 
 
 class Projector(NamedTuple):
@@ -82,7 +81,7 @@ class Memory:
             raise ValueError("There are no inputs to remember: pass at least one sample.")
         if not math.isfinite(summary.energy):
             raise ValueError("The inputs are so large that their energy overflows. Scale them down.")
-        self._update(summary, epsilon)
+        self.absorb(summary, epsilon)
         self._working: Projector | None = None
 
     def project(self, gradient: Tensor) -> Tensor:
@@ -96,7 +95,7 @@ class Memory:
             )
         working = self._working
         if working is None or (working.basis.dtype, working.basis.device) != (gradient.dtype, gradient.device):
-            working = self._working = self._projector().like(gradient)
+            working = self._working = self.projector().like(gradient)
         return working(gradient)
 
     def grow(self, extra: int) -> None:
@@ -104,7 +103,7 @@ class Memory:
         check_count("extra", extra, 0)
         check_dim(self.dim + extra)
         if extra:
-            self._grow(extra)
+            self.pad(extra)
             self.dim += extra
 
     @property
@@ -135,13 +134,3 @@ class Memory:
 
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")
-
-    # Subclasses written for release 0.1 override these three in place of the public hooks.
-    def _update(self, inputs: InputSummary, epsilon: float) -> None:
-        self.absorb(inputs, epsilon)
-
-    def _projector(self) -> Projector:
-        return self.projector()
-
-    def _grow(self, extra: int) -> None:
-        self.pad(extra)

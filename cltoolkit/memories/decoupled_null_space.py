@@ -16,7 +16,7 @@ class DecoupledNullSpace(SpaceDecoupling):
     It stores Adam-NSCL's covariance, which also ranks the directions, and a basis of I.
     """
 
-    _SAVED = ("covariance", "_shared")
+    _SAVED = ("covariance", "_size", "_shared")
     _UNSAVED = (*SpaceDecoupling._UNSAVED, *SpaceDecoupling._SAVED, "cutoff")
 
     def __init__(self, dim: int, settings: Decoupling | None = None, cutoff: float = 10.0) -> None:
@@ -25,15 +25,15 @@ class DecoupledNullSpace(SpaceDecoupling):
             raise ValueError("control='printed-order' needs a history that only grows. Pass history='sum' as well.")
         self.cutoff = cutoff
         self.covariance = self._empty().new_zeros(dim, dim)
+        self._size = 0  # of the history, which is the covariance's leading eigenvectors
         self._shared = self._empty()  # (dim, dim I), before the history moved with the last task
 
     @cached_property
     def _spaces(self) -> Spaces:
         energies, directions = subspace.eigen(self.covariance)
-        rank = count_above_cutoff(energies, self.dim, self.cutoff)
-        history = directions[:, :rank].clone()
+        history = directions[:, : self._size].clone()
         shared = subspace.intersect(history, self._shared, self.settings.angle)  # the part of I that is still protected
-        return Spaces(history, history.T @ shared, energies[:rank].diag())
+        return Spaces(history, history.T @ shared, energies[: self._size].diag())
 
     @property
     def stored(self) -> int:
@@ -44,16 +44,18 @@ class DecoupledNullSpace(SpaceDecoupling):
 
         The cutoff cannot be applied to one task alone: with few samples, its smallest eigenvalue is zero.
         """
-        energies = subspace.eigen(self.covariance + inputs.gram())[0]
-        own_energies, directions = inputs.spectrum()
-        count = min(count_above_cutoff(energies, self.dim, self.cutoff), subspace.energy_cut(own_energies, 1.0))
-        return TaskSpace(directions[:, :count])
+        energies, directions = inputs.spectrum()
+        return TaskSpace(directions[:, : min(self._size_with(inputs), subspace.energy_cut(energies, 1.0))])
+
+    def _size_with(self, inputs: InputSummary) -> int:
+        return count_above_cutoff(subspace.eigen(self.covariance + inputs.gram())[0], self.dim, self.cutoff)
 
     def absorb(self, inputs: InputSummary, epsilon: float) -> None:
         angle = self.settings.angle
         common = subspace.intersect(self.history, self.own_space(inputs, epsilon).basis, angle)  # line 6
         shared = subspace.add(self.shared, common, angle)  # line 7, Eq. 14
-        self.covariance, self._shared = self.covariance + inputs.gram(), shared  # line 10
+        size = self._size_with(inputs)  # line 10
+        self.covariance, self._size, self._shared = self.covariance + inputs.gram(), size, shared
         self._forget_unpacked()
 
     def pad(self, extra: int) -> None:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cltoolkit import migrate
+
 # (a weight or a layer's output, the task) -> that task's version of it. A method may set a layer's `weight_map` or
 # `output_map` to one. Make it an `nn.Module`, so that copies, checkpoints and the capacity see what it holds.
 TaskMap = Callable[[Tensor, int], Tensor]
@@ -17,15 +19,13 @@ def same_for_all_tasks(tensor: Tensor, task: int) -> Tensor:
 
 
 class WithTaskMaps(nn.Module):
-    """A layer whose pickle from release 0.1 lacks the maps, and gets them as it is opened."""
+    """A layer that a method may change for each task, through the attributes named in `task_maps`."""
 
     task_maps: tuple[str, ...] = ("weight_map", "output_map")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for name in self.task_maps:
-            if not hasattr(self, name):
-                setattr(self, name, same_for_all_tasks)
+        migrate.with_task_maps(self, *self.task_maps, identity=same_for_all_tasks)
 
 
 class InputMap(nn.Module):

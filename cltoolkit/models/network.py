@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cltoolkit import migrate
 from cltoolkit.devices import own_random_stream
 from cltoolkit.models.inputs import input_rows, watching_inputs
 from cltoolkit.models.layers import SharedLayer
@@ -40,11 +41,8 @@ class Network(nn.Module):
         self._task = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from release 0.1 lacks two lists."""
         super().__setstate__(state)
-        if "parts" not in state:
-            self.parts = [part for part in self.body.modules() if isinstance(part, SharedLayer | TaskNorm)]
-            self.unprotectable = []
+        migrate.with_parts(self, SharedLayer | TaskNorm)
 
     @property
     def device(self) -> torch.device:

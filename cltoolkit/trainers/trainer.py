@@ -15,7 +15,6 @@ from cltoolkit.data import Benchmark, Split
 from cltoolkit.data.reading import outline, probe
 from cltoolkit.devices import full_precision, own_random_stream
 from cltoolkit.files import FileFormatError
-from cltoolkit.migrate import ADDED_SETTINGS
 from cltoolkit.models import build_network
 from cltoolkit.models.own import MakeBody, adopt
 from cltoolkit.packing import pack
@@ -233,8 +232,7 @@ def _differences(saved: Result, wanted: Result) -> list[str]:
         run = {"method": result.method, "benchmark": result.benchmark, "seed": result.seed}
         return {**run, "data fingerprint": result.provenance.get("fingerprint"), **result.settings}
 
-    here = identity(wanted)
-    there = {name: value for name, value in ADDED_SETTINGS.items() if name in here} | identity(saved)
+    there, here = identity(saved), identity(wanted)
     return [
         f"{name} is {there[name]!r}, not {here[name]!r}" for name in there if there[name] != here.get(name, there[name])
     ]

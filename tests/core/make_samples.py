@@ -7,7 +7,7 @@ import torch
 from core_tools import trained
 
 import cltoolkit as cl
-from cltoolkit import files, memories, results
+from cltoolkit import files, memories, memory_state, results
 from cltoolkit.trainers import checkpoint
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -18,6 +18,7 @@ MEMORIES = {
     "trgp": memories.TRGPMemory,
     "null-space": partial(memories.NullSpace, cutoff=10.0),
     "sd": partial(cl.SpaceDecoupling, settings=cl.Decoupling(15.0, 1.0, 1.0, 0.0, 0.0)),
+    "sd-null-space": partial(memories.DecoupledNullSpace, settings=cl.Decoupling(15.0, 1.0, 1.0, 0.0, 0.0)),
 }
 AXES = torch.eye(5, dtype=torch.float64)  # each sample memory has met axes 0 and 1, and then axes 1 and 2
 
@@ -37,7 +38,7 @@ def main():
         memory = kind(5)
         for inputs in (AXES[:2], AXES[1:3]):
             memory.update(inputs, 1.0)
-        if not (path := SAMPLES / f"memory-v{memories.base.FORMAT_VERSION}-{name}.pt").exists():
+        if not (path := SAMPLES / f"memory-v{memory_state.FORMAT_VERSION}-{name}.pt").exists():
             torch.save(memory.state_dict(), path)
 
 

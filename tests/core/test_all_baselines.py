@@ -1,6 +1,8 @@
 """What holds for every comparison method."""
 
 import ast
+import fnmatch
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from core_tools import IMAGE_SIZES, TINY_NETWORKS, run, tiny_benchmark
 
 import cltoolkit as cl
-from cltoolkit.experiments.presets import PROTOCOLS
+from cltoolkit.experiments.presets import PRESETS, PROTOCOLS
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.settings import settings_of
 
@@ -29,12 +31,14 @@ def test_it_runs_under_the_papers_protocol(method):
     assert len(cl.run(method, benchmark, "paper", device="cpu", checkpoint=False, **small).tasks) == 2
 
 
-@pytest.mark.parametrize("method", BASELINES)
-def test_every_preset_is_valid_and_sets_only_what_the_method_has(method):
-    for benchmark in cl.data.BENCHMARKS:
-        for scale in PROTOCOLS[benchmark]:
-            own = cl.experiments.baseline_presets.baseline_preset(method, benchmark, scale)
-            assert own.items() <= cl.Job(method, benchmark, scale).all_settings.items()
+def test_every_row_of_the_presets_is_valid_and_sets_only_what_its_methods_have():
+    places = [(benchmark, scale) for benchmark in cl.data.BENCHMARKS for scale in PROTOCOLS[benchmark]]
+    for methods, benchmarks, scales, values in PRESETS:
+        named = [fnmatch.filter(cl.METHODS, pattern) for pattern in methods.split()]
+        offered = [(b, s) for b, s in places if (benchmarks == "*" or b in benchmarks.split()) and s in scales.split()]
+        assert all(named) and offered, (methods, benchmarks, scales)
+        for method in itertools.chain(*named):
+            assert values.keys() <= cl.Job(method, *offered[0]).all_settings.keys()
 
 
 @pytest.mark.parametrize("method", BASELINES)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from core_tools import measured, tiny_benchmark
+from core_tools import job, measured, run, tiny_benchmark
 
 import cltoolkit as cl
 from cltoolkit import figures
@@ -22,6 +22,7 @@ def tiny_data(monkeypatch):
 
 def begun(method, **settings):
     trainer = cl.prepare(method, SUPER, device="cpu", **THEN | settings)
+    trainer.result.provenance["cltoolkit"] = "0.1.0"
     trainer.learn_task()
     return trainer
 
@@ -54,8 +55,9 @@ def test_a_folder_of_runs_for_the_figures_with_the_methods_that_it_lacks(tmp_pat
 def test_a_sweep_of_a_method_that_was_tuned_again(monkeypatch, tmp_path):
     monkeypatch.setattr(cl.data, "load", lambda name: replace(tiny_benchmark(8, tasks=2), name=CIFAR))
     small = {"network": "mlp", "widths": (8, 8), "epochs": 1}
-    then = cl.Job("afec", CIFAR, settings=small | {"strength": 20.0})
+    then = cl.Job("afec", CIFAR, settings=small | {"strength": 20.0, "expansion_strength": 1.0})
     trainer = then.prepare("cpu")
+    trainer.result.provenance["cltoolkit"] = "0.1.0"
     trainer.learn_task()
     (tmp_path / f"{then.name}.ckpt").write_bytes(trainer.checkpoint())
     with pytest.warns(UserWarning, match="keeps strength=20.0"), ThreadPoolExecutor(1) as here:
@@ -71,3 +73,21 @@ def test_only_a_folder_that_has_that_methods_earlier_runs_goes_on_with_them(tmp_
     assert {job.all_settings["strength"] for job in source.jobs(Need("afec"))} == {80.0}
     (tmp_path / "split-cifar100_laptop_afec_2915ae9e_seed0.json").touch()
     assert {job.all_settings["strength"] for job in source.jobs(Need("afec"))} == {20.0}
+
+
+def test_a_run_that_chose_an_earlier_value_today_is_not_taken_for_the_default(tmp_path):
+    with ThreadPoolExecutor(1) as here:
+        for chosen, history in (({"history": "sum"}, "sum"), ({}, "base")):
+            report = cl.sweep([job("gpm+sd", **chosen)], tmp_path, device="cpu", executor=here)
+            assert (report.skipped, report.results[0].settings["history"]) == (0, history)
+    run("gpm+sd", history="sum", checkpoint=tmp_path / "run.ckpt")
+    with pytest.raises(cl.FileFormatError, match="history is 'sum'"):
+        run("gpm+sd", checkpoint=tmp_path / "run.ckpt")
+
+
+def test_an_automatic_checkpoint_is_found_under_its_earlier_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLTOOLKIT_CACHE", str(tmp_path))
+    (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints" / f"{RELEASED_NAMES['gpm']}.ckpt").write_bytes((trainer := begun("gpm")).checkpoint())
+    with pytest.warns(UserWarning, match="earlier preset"):
+        assert measured(cl.run("gpm", SUPER, device="cpu")) == measured(trainer.learn_task())

@@ -113,6 +113,7 @@ def released(seed, tasks):
     trainer = cl.prepare(MyEWC, "rotated-fashion", seed=seed, device="cpu", **SHORT, **AS_RELEASED)
     for key in ("code", "preset", "processor"):
         del trainer.result.provenance[key]
+    trainer.result.provenance["cltoolkit"] = "0.1.0"
     for _ in range(tasks):
         trainer.learn_task()
     return trainer

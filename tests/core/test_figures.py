@@ -99,17 +99,38 @@ def test_the_scoreboards_interval_is_that_of_a_paired_t_test():
     assert row[4:6] == [f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}", f"{len(api)} × 20"]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [{"threads": 2}, {"hardware": "another"}, {"processor": "another"}, {"earlier": [{"hardware": "another"}]}, {}],
-)
-def test_runs_that_were_rounded_differently_make_no_pair(three_runs, change):
-    (run,), (rival,) = (three_runs.results(Need(method)) for method in ("gpm+sd", "dualgpm"))
+def test_runs_of_one_seed_are_a_pair_on_any_machine():
+    run, rival = (cl.recorded(method, CIFAR)[0] for method in ("gpm+sd", "dualgpm"))
+    run = replace(run, provenance=run.provenance | {"threads": 64, "hardware": "another"})
     assert paired([run], [rival]) == [(run, rival)] and not paired([replace(run, seed=1)], [rival])
-    first = run.tasks[0] if change else run.tasks[0] | {"accuracy": [50.0]}  # all that shows in an older record
-    other = replace(run, provenance=run.provenance | change, tasks=[first, *run.tasks[1:]])
-    other.save(three_runs.folder / f"{cl.Job('gpm+sd', CIFAR, 'paper').name}.json")
-    assert {row[0]: row[-1] for row in figures.make("scoreboard", three_runs).rows}["SD helps GPM"] == UNPAIRED
+
+
+@pytest.mark.parametrize(("lead", "verdict"), [(0.0, ONE_SEED), (7.6, UNPAIRED)])
+def test_a_single_pair_that_differs_on_the_first_task_is_called_none(three_runs, lead, verdict):
+    (run,), (rival,) = (three_runs.results(Need(method)) for method in ("gpm+sd", "dualgpm"))
+    first = run.tasks[0] | {"accuracy": [rival.accuracy[0, 0] + lead]}
+    replace(run, tasks=[first, *run.tasks[1:]]).save(
+        three_runs.folder / f"{cl.Job('gpm+sd', CIFAR, 'paper').name}.json"
+    )
+    assert {row[0]: row[-1] for row in figures.make("scoreboard", three_runs).rows}["SD helps GPM"] == verdict
+    assert ("differ by 7.6 points on task 1" in figures.make("sd_fig06", three_runs).get_supxlabel()) == bool(lead)
+
+
+def test_a_table_says_how_each_row_was_tested():
+    table = figures.make("api_table1")
+    tested = {
+        row[1]: row[table.header.index("Our BatchNorm statistics")] for row in table.rows if row[0] == "Split CIFAR-100"
+    }
+    assert (tested["ewc"], tested["api"]) == ("batch", "stored")
+
+
+def test_a_record_of_an_earlier_preset_stands_in_only_under_its_own_settings():
+    with pytest.warns(UserWarning, match="no record under today's preset.*start='zero'"):
+        (run,) = cl.recorded("api", CIFAR, "paper")
+    assert "start=zero" in cl.command_for(run)
+    assert "api start=zero" in figures.make("api_fig05", figures.Source("paper")).get_supxlabel()
+    (missing,) = retraining.missing_jobs([figures.EXHIBITS["api_fig05"]], figures.Source("paper"), [CIFAR]).values()
+    assert ("api", 0) in [(job.method, job.seed) for job in missing]
 
 
 def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():

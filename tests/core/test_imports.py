@@ -2,23 +2,20 @@
 
 import ast
 import graphlib
-import importlib
 import re
 import subprocess
 import sys
-from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 import cltoolkit as cl
-from cltoolkit import aliases
 
 PACKAGE = Path(cl.__file__).parent
 # A part may import from its own row and from those above it.
 LAYERS = [
-    {"version", "aliases", "checks", "files", "packing", "devices"},
-    {"subspace", "memory_state"},
+    {"version", "checks", "files", "packing", "devices"},
+    {"subspace", "migrate", "memory_state"},
     {"settings", "results"},
     {"memories"},
     {"models", "data"},
@@ -76,23 +73,6 @@ def test_no_files_import_each_other_in_a_circle():
     graph["cltoolkit.methods.stepping"].add("cltoolkit.methods.api")
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(graph).prepare()
-
-
-@pytest.mark.parametrize(
-    ("path", "names"),
-    [
-        ("methods.adaptation", "Adaptation"),
-        ("methods.trgp", "TrustRegion task_space"),
-        ("trainers.loop", "DivergenceError evaluate fit make_optimizer train_epoch"),
-        ("trainers.protect", "Guard Report Row protect"),
-        ("trainers.protect.guard", "Guard MEMORIES"),
-        ("course.growth", "BudgetExplorer check_channels"),
-    ],
-)
-def test_the_first_releases_import_paths_still_work(path, names):
-    module = importlib.import_module(f"cltoolkit.{path}")
-    assert module is attrgetter(path)(cl) and all(hasattr(module, name) for name in names.split())
-    assert not any(PACKAGE.joinpath(*old.split(".")).with_suffix(".py").exists() for old in aliases.MOVED["cltoolkit"])
 
 
 def test_importing_loads_no_plotting_library_or_jupyter_and_changes_no_global_state():

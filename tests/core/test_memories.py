@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cltoolkit as cl
-from cltoolkit.memories import MAX_DIM, InputSummary, NullSpace, TRGPMemory, rules
+from cltoolkit.memories import MAX_DIM, DecoupledNullSpace, InputSummary, NullSpace, TRGPMemory, rules
 
-KINDS = [cl.GPM, cl.DualGPM, TRGPMemory, NullSpace, cl.SpaceDecoupling]
+KINDS = [cl.GPM, cl.DualGPM, TRGPMemory, NullSpace, cl.SpaceDecoupling, DecoupledNullSpace]
 
 
 def inputs_for(seed, samples, dim, rank=None):
@@ -211,7 +211,7 @@ def test_a_loaded_state_goes_on_as_the_original_does(kind):
 def test_a_damaged_or_foreign_state_is_refused_and_changes_nothing(kind):
     memory = used(kind)
     state = copy.deepcopy(memory.state_dict())
-    damaged = [None, {}, state | {"version": 2}, state | {"kind": "Other"}, state | {"dim": 9}, state | {"dim": 0}]
+    damaged = [None, {}, state | {"version": 99}, state | {"kind": "Other"}, state | {"dim": 9}, state | {"dim": 0}]
     damaged += [{key: value for key, value in state.items() if key != lost} for lost in state]
     for key, value in state.items():
         if isinstance(value, torch.Tensor):
@@ -267,7 +267,7 @@ RULES = [rules.strongest_directions, rules.pooled_directions, partial(rules.dire
 @pytest.mark.parametrize("rule", RULES, ids=["gpm", "trgp", "adam-nscl"])
 @given(dim=st.integers(1, 10), stream=streams, angle=st.sampled_from([0, 5, 15, 45]))
 def test_sd_splits_its_history_into_i_and_r(rule, dim, stream, angle):
-    memory = cl.SpaceDecoupling(dim, cl.Decoupling(angle, 1.0, 1.0, 0.0, 0.0), rule)
+    memory = cl.SpaceDecoupling(dim, cl.Decoupling(angle, 1.0, 1.0, 0.0, 0.0, history="sum"), rule)
     for number, (seed, samples, rank, epsilon, extra) in enumerate(stream):
         memory.grow(extra)
         inputs, gradient = inputs_for(seed + 100 * number, samples, memory.dim, rank), randn(seed, 3, memory.dim)
@@ -282,6 +282,44 @@ def test_sd_splits_its_history_into_i_and_r(rule, dim, stream, angle):
             assert memory.stored >= own.shape[1]
             assert np.degrees(scipy.linalg.subspace_angles(memory.history, own)).max() <= angle + 1e-4
         assert_close(memory.project(gradient), gradient - gradient @ projector(memory.history))
+
+
+@given(dim=st.integers(1, 10), stream=streams)
+def test_sds_history_is_gpms_memory_and_costs_no_more(dim, stream):
+    gpm, sd, energy = cl.GPM(dim), cl.SpaceDecoupling(dim), torch.zeros(dim, dim, dtype=torch.float64)
+    for number, (seed, samples, rank, epsilon, _) in enumerate(stream):
+        inputs, old_history, old_shared = inputs_for(seed + 100 * number, samples, dim, rank), sd.history, sd.shared
+        for memory in (gpm, sd):
+            memory.update(inputs, epsilon)
+        assert_basis_of(sd.history, gpm.basis, 1e-6)
+        assert_close(projector(sd.shared) @ old_shared, old_shared, 1e-6)
+        assert_close(projector(old_history) @ sd.shared, sd.shared, 1e-6)
+
+        (saved,) = [value for value in sd.state_dict().values() if isinstance(value, torch.Tensor)]
+        assert saved.numel() == sd.scalars == gpm.scalars
+        within = inputs @ projector(gpm.basis)
+        energy += within.T @ within / (float(inputs.square().sum()) or 1.0)
+        assert_close(saved @ saved.T, energy, 1e-6)  # and yet it holds all the energies
+
+
+@given(dim=st.integers(1, 10), stream=streams)
+def test_sd_only_cuts_down_what_adam_nscl_protects(dim, stream):
+    base, whole = NullSpace(dim), DecoupledNullSpace(dim, cl.Decoupling(approximate=False))
+    cut = DecoupledNullSpace(dim)
+    for number, (seed, samples, rank, _, extra) in enumerate(stream):
+        for memory in (base, whole, cut):
+            memory.grow(extra)
+            memory.update(inputs_for(seed + 100 * number, samples, memory.dim, rank))
+        assert_basis_of(whole.basis, base.basis, 1e-6)
+        assert_close(projector(base.basis) @ cut.basis, cut.basis, 1e-6)
+
+
+def test_on_adam_nscl_too_i_is_what_two_tasks_have_used():
+    memory = DecoupledNullSpace(9)
+    for axes in ([0, 1], [1, 2]):
+        memory.update(AXES.T[axes])
+    assert_basis_of(memory.shared, AXES[:, [1]])
+    assert_basis_of(memory.residual, AXES[:, [0, 2]])
 
 
 AXES = rotation(5, 9)
@@ -345,7 +383,7 @@ def test_the_same_dimension_control_ignores_which_directions_are_shared():
 
 @pytest.mark.parametrize(("angle", "shared", "stored"), [(0, 0, 2), (9, 0, 2), (11, 1, 1)])
 def test_sd_shares_a_direction_only_within_the_angle(angle, shared, stored):
-    memory, tilt = cl.SpaceDecoupling(5, cl.Decoupling(angle)), np.radians(10)
+    memory, tilt = cl.SpaceDecoupling(5, cl.Decoupling(angle, history="sum")), np.radians(10)
     memory.update(torch.eye(5)[:1])
     memory.update(torch.tensor([[np.cos(tilt), np.sin(tilt), 0, 0, 0]]))
     assert (memory.shared.shape[1], memory.stored) == (shared, stored)

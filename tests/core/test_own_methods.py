@@ -179,8 +179,8 @@ def test_a_divergence_names_what_the_user_chose():
         run(WithTerm(strength=1e6))
 
 
-def test_the_names_of_jobs_are_those_of_the_first_release():
-    names = [cl.Job(method, "split-cifar100").name for method in ("api", "gpm+sd", "ewc")]
+def test_the_names_that_the_first_release_gave_its_jobs_are_still_known():
+    names = [cl.Job(method, "split-cifar100").as_released()[-1].name for method in ("api", "gpm+sd", "ewc")]
     assert [name.split("_")[3] for name in names] == ["15b2c39a", "6505ae62", "24082887"]
 
 
@@ -200,24 +200,7 @@ class Halving(Memory):
         return Projector(self.basis, strength=self.strengths)
 
 
-class ReleasedStyle(cl.GPM):
-    """By the private hooks, which were all that the first release had."""
-
-    _SAVED = ("_held", "counts")
-
-    def __init__(self, dim):
-        super().__init__(dim)
-        self.counts = torch.zeros(2, dtype=torch.float64)
-
-    def _update(self, inputs, epsilon):
-        super()._update(inputs, epsilon)
-        self.counts = self.counts + 1
-
-    def _projector(self):
-        return Projector(self.basis, strength=torch.full((self.rank,), 1 / float(self.counts[0] + 1)))
-
-
-@pytest.mark.parametrize("memory", [Halving, partial(Halving, strength=0.9), ReleasedStyle])
+@pytest.mark.parametrize("memory", [Halving, partial(Halving, strength=0.9)])
 def test_an_own_memory_grows_under_api_and_resumes_exactly(memory):
     method = Projection(WithMemory(make=memory), AdaptiveGrowth(rho=1.0))
     unbroken, resumed = trained(method, "convnet", learn=2), prepare(method, "convnet")
@@ -273,4 +256,5 @@ def test_stored_counts_the_vectors_of_every_method_that_keeps_a_basis(method):
 def test_a_stored_fs_dgpm_run_of_the_first_release_has_its_vectors_too():
     result = run("fs-dgpm")
     older = replace(result, tasks=[{key: task[key] for key in task.keys() - {"stored"}} for task in result.tasks])
+    older = cl.Result.from_dict(older.to_dict())
     assert older.stored.tolist() == result.ranks.tolist() and older.stored.all()

@@ -57,7 +57,13 @@ def test_the_methods_own_paper_presets_follow_the_papers():
     def paper(method, benchmark="split-cifar100"):
         return cl.Job(method, benchmark, "paper").all_settings
 
-    assert_has(paper("api"), {"K": 10, "rho": 0.5, "grr_batches": None})
+    assert_has(paper("api"), {"K": 10, "rho": 0.5, "grr_batches": None, "start": "authors", "rounding": "up"})
+    assert_has(paper("api", "five-datasets"), {"start": "zero"})
+    assert_has(paper("api+sgp"), {"lr": 0.05, "min_lr": 5e-5, "alpha": 10, "start": "authors"})
+    assert_has(paper("sgp", "cifar100-sup"), {"lr": 0.01, "alpha": 3})
+    assert_has(paper("adns"), {"first_lr": 1e-4, "lr": 5e-5, "head_lr": 1e-3, "norm_lr": 5e-4})
+    for job in (cl.Job("afec", name, scale) for name in cl.data.BENCHMARKS for scale in PROTOCOLS[name]):
+        assert job.all_settings["expansion_strength"] == pytest.approx(job.all_settings["strength"] / 10_000)
     assert_has(paper("trgp"), {"trusted_tasks": 2, "trust_threshold": 0.5, "trust_samples": 125})
     assert_has(paper("trgp", "five-datasets"), {"trust_samples": 500})
     sd = {"epsilon_shared": 0.99, "epsilon_residual": 0.94, "zeta_shared": 1e-6, "zeta_residual": 5e-5}

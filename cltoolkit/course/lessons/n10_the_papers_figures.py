@@ -168,12 +168,12 @@ def check_paired_gap(answer: Callable[[Tensor, Tensor], tuple[float, float]]) ->
 def check_paired_verdict(answer: Callable[[float, float, int], str]) -> str:
     for seeds in (3, 2, 5, 8, 30):
         reach = float(stdtrit(seeds - 1, 0.975))
-        hint = f"With {seeds} seeds the 95 % interval has {seeds - 1} degrees of freedom, and reaches {reach:.2f}"
-        _try_verdicts(lambda gap, error, seeds=seeds: answer(gap, error, seeds), reach, hint)  # type: ignore[misc]
+        _try_verdicts(answer, seeds, reach)
     return _PRAISE
 
 
-def _try_verdicts(answer: Callable[[float, float], str], reach: float, hint: str) -> None:
+def _try_verdicts(answer: Callable[[float, float, int], str], seeds: int, reach: float) -> None:
+    hint = f"With {seeds} seeds the 95 % interval has {seeds - 1} degrees of freedom, and reaches {reach:.2f}"
     for error in (1.0, 0.02, 7.0):
         for place, wanted, reason in (
             (1.5, HOLDS, "is above zero"),
@@ -185,7 +185,7 @@ def _try_verdicts(answer: Callable[[float, float], str], reach: float, hint: str
             (-1.01, FAILS, "is below zero"),
             (0.0, UNCLEAR, "holds zero"),
         ):
-            got = answer(gap := place * reach * error, error)
+            got = answer(gap := place * reach * error, error, seeds)
             if not isinstance(got, str) or got not in (HOLDS, FAILS, UNCLEAR, _UNCLEAR):
                 raise Mistake(f"Return exactly {HOLDS!r}, {FAILS!r} or {_UNCLEAR!r}, and not {got!r}.")
             if got.replace(UNCLEAR, _UNCLEAR) != wanted.replace(UNCLEAR, _UNCLEAR):
@@ -193,27 +193,3 @@ def _try_verdicts(answer: Callable[[float, float], str], reach: float, hint: str
                     f"For a gap of {gap:.3g} with a standard error of {error:g}, you said {got!r}. "
                     f"{hint} standard errors each way, so it {reason}."
                 )
-
-
-# The first release's notebook treats the runs as independent, and students' copies call these two.
-@exercise
-def check_gap(answer: Callable[[Tensor, Tensor], tuple[float, float]]) -> str:
-    for counts, size in (((3, 3), 1.0), ((5, 2), 4.0), ((2, 8), 0.1), ((4, 6), 1.0)):
-        first, second = _scores(counts[0], size) + size * (counts[0] - 3), _scores(counts[1], size)
-        gap, errors = first.mean() - second.mean(), [runs.std() / len(runs) ** 0.5 for runs in (first, second)]
-        mistakes = {
-            "That is the spread of single runs. A mean of n is steadier, by √n.": (
-                gap,
-                first.std().hypot(second.std()),
-            ),
-            "Independent errors add as squares.": (gap, errors[0] + errors[1]),
-        }
-        got = _two_numbers(answer(first, second))
-        expect(got, (gap, errors[0].hypot(errors[1])), mistakes, f"{counts[0]} and {counts[1]} seeds")
-    return "That is right for independent runs. For runs that share their seeds, take the error of the differences."
-
-
-@exercise
-def check_verdict(answer: Callable[[float, float], str]) -> str:
-    _try_verdicts(answer, 2.0, "The interval reaches two")
-    return _PRAISE

@@ -87,12 +87,12 @@ class ThresholdExplorer(Explorer):
         )
 
 
-def write_wardrobe(parent: str | Path | None = None) -> Path:
+def write_wardrobe() -> Path:
     """A folder of Fashion-MNIST pictures, as untidy as a real one: mixed sizes and formats, clutter, a broken file.
 
-    Without a `parent` it goes into the cache, where a terminal can find it later.
+    It goes into the cache, where a terminal can find it later.
     """
-    root, pictures = Path(cache_folder() if parent is None else parent) / "wardrobe", data.fashion_sample().train
+    root, pictures = cache_folder() / "wardrobe", data.fashion_sample().train
     for name, (label, count) in WARDROBE.items():
         folder = root / name
         folder.mkdir(parents=True, exist_ok=True)

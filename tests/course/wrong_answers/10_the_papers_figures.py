@@ -4,10 +4,8 @@ import numpy as np
 import scipy.stats
 
 from cltoolkit.course.lessons.n10_the_papers_figures import (
-    check_gap,
     check_paired_gap,
     check_paired_verdict,
-    check_verdict,
 )
 
 WORDS = ("holds", "does not hold", "cannot be told")
@@ -50,16 +48,12 @@ WRONG = [
     (check_paired_verdict, judge(student(share=0.95)), "holds zero"),
     (check_paired_verdict, judge(student(lost=0)), "degrees of freedom"),
     (check_paired_verdict, judge(lambda error, seeds: student()(1, seeds)), "standard error of 0.02"),
-    (check_gap, lambda a, b: (a.mean() - b.mean(), (a.var() + b.var()) ** 0.5), "steadier"),
-    (check_verdict, judge(lambda error, seeds: 0), "holds zero"),
-    (check_verdict, judge(lambda error, seeds: 2), "standard error of 0.02"),
-    (check_verdict, judge(lambda error, seeds: 2 * error, ("hold", "does", "cann")), "exactly"),
+    (check_paired_verdict, judge(lambda error, seeds: 0), "holds zero"),
+    (check_paired_verdict, judge(lambda error, seeds: 2 * error, ("hold", "does", "cann")), "exactly"),
 ]
 RIGHT = [
     (check_paired_gap, in_plain_python),
     (check_paired_gap, lambda a, b: (a.mean() - b.mean(), scipy.stats.sem((a - b).numpy()))),
     (check_paired_verdict, by_p_value),
     (check_paired_verdict, by_interval),
-    (check_gap, lambda a, b: (a.mean() - b.mean(), (a.var() / len(a) + b.var() / len(b)) ** 0.5)),
-    (check_verdict, judge(lambda error, seeds: 2 * error)),
 ]
