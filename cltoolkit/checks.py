@@ -1,9 +1,11 @@
-"""Checks on users' input. Each error names the cause and the fix."""
+"""Checks on users' input, and the types that carry them. Each error names the cause and the fix."""
 
 import difflib
 import math
 from collections.abc import Iterable
+from functools import partial
 from numbers import Integral, Real
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 _OTHER_WORDS = {"gpu": "cuda", "eps": "epsilon", "learning_rate": "lr"}  # which spelling alone would lead astray
 
@@ -47,3 +49,40 @@ def check_epsilon(value: object, name: str = "epsilon") -> None:
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, but it is {value!r}.")
+
+
+def check_annotated(name: str, value: object, kind: Any) -> None:
+    """Refuse a value that its annotation rules out. Plain types other than `bool` rule out nothing."""
+    form, parts = get_origin(kind), get_args(kind)
+    if kind is bool:
+        check_flag(name, value)
+    elif form is Literal:
+        check_name(name, value, parts)
+    elif form is Annotated:
+        parts[1](name=name, value=value)
+    elif form is Union and value is not None:  # a bound, or None
+        check_annotated(name, value, parts[0])
+    elif form is tuple and get_origin(parts[0]) is Annotated:
+        if not isinstance(value, tuple):
+            raise ValueError(f"{name} must be a list of numbers in brackets, even of one, but it is {value!r}.")
+        for item in value:
+            check_annotated(f"each of {name}", item, parts[0])
+
+
+def within(low: float, high: float = math.inf, *, above: bool = False) -> partial[None]:
+    """The bounds of a number, as in `Annotated[float, within(0, 1)]`."""
+    return partial(check_number, low=low, high=high, above=above)
+
+
+def whole(low: int, high: float = math.inf) -> partial[None]:
+    """The bounds of a whole number."""
+    return partial(check_count, low=low, high=high)
+
+
+NonNegative = Annotated[float, within(0)]
+Positive = Annotated[float, within(0, above=True)]
+Share = Annotated[float, within(0, 1)]
+PositiveShare = Annotated[float, within(0, 1, above=True)]
+Epsilon = Annotated[float, check_epsilon]
+Count = Annotated[int, whole(1)]
+Several = Annotated[int, whole(2)]

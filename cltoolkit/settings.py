@@ -4,12 +4,12 @@ import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields, is_dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
 
-from cltoolkit.checks import check_count, check_flag, check_name, check_number
+from cltoolkit.checks import Count, NonNegative, Positive, check_annotated, whole, within
 
 Configured = TypeVar("Configured")
 
@@ -25,63 +25,43 @@ class Configurable:
         made = super().__new__(cls)
         if (arguments or keywords) and cls.__init__ is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments. Make it a @dataclass, and its fields are settings.")
-        if sys._getframe(1).f_globals.get("__name__") != "dataclasses":  # whose `replace` passes every field
+        # `dataclasses.replace` passes every field, so its arguments are not the user's choices.
+        if sys._getframe(1).f_globals.get("__name__") != "dataclasses":
             positional = list(inspect.signature(cls.__init__).parameters)[1 : len(arguments) + 1]
             object.__setattr__(made, "_given", frozenset([*positional, *keywords]))
         return made
+
+    def __post_init__(self, *unused: object) -> None:
+        _check_fields(self)
 
 
 @dataclass(frozen=True)
 class Settings:
     network: str = "mlp"
-    widths: tuple[int, ...] = ()  # filters or units, layer by layer; empty for the network's own
-    dropout: tuple[float, ...] = ()  # AlexNet's five rates; empty for the papers'
-    norm: str = "stored"  # which statistics BatchNorm uses at test time: "stored", "refreshed", "batch" or "running"
+    widths: tuple[Annotated[int, whole(1, 16384)], ...] = ()  # filters or units by layer; empty for the usual ones
+    dropout: tuple[Annotated[float, within(0, 0.99)], ...] = ()  # AlexNet's five rates; empty for the papers'
+    norm: Literal["stored", "refreshed", "batch", "running"] = "stored"  # BatchNorm's statistics at test time
 
-    tasks: int | None = None  # how many of the benchmark's tasks to learn
-    epochs: int = 5
-    batch_size: int = 64
+    tasks: Count | None = None  # how many of the benchmark's tasks to learn
+    epochs: Count = 5
+    batch_size: Count = 64
     augment: bool = False  # random shifts of up to 4 pixels, and left-right flips
-    validation: float = 0.05  # the share of each task's training images that is held out
+    validation: Annotated[float, within(0, 0.5)] = 0.05  # the share of each task's training images that is held out
 
-    optimizer: str = "sgd"
-    lr: float = 0.1
-    momentum: float = 0.0
-    weight_decay: float = 0.0
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: Positive = 0.1
+    momentum: Annotated[float, within(0, 0.999)] = 0.0
+    weight_decay: NonNegative = 0.0
 
-    patience: int = 0  # divide the rate after this many epochs without a new best validation loss; 0 for never
-    milestones: tuple[int, ...] = ()  # and after these epochs
-    lr_divisor: float = 2.0
-    min_lr: float = 1e-5  # stop once patience has brought the rate below this
+    # The rate is divided after this many epochs without a new best validation loss. 0 means never.
+    patience: Annotated[int, whole(0)] = 0
+    milestones: tuple[Count, ...] = ()  # it is also divided after each of these epochs
+    lr_divisor: Annotated[float, within(1)] = 2.0
+    min_lr: NonNegative = 1e-5  # stop once patience has brought the rate below this
     restore_best: bool = False  # end each task with the weights of its best validation loss
 
     def __post_init__(self) -> None:
-        check_name("norm", self.norm, ("stored", "refreshed", "batch", "running"))
-        check_name("optimizer", self.optimizer, ("sgd", "adam"))
-        for name in ("widths", "dropout", "milestones"):
-            if not isinstance(getattr(self, name), tuple):
-                raise ValueError(
-                    f"{name} must be a list of numbers in brackets, even of one, but it is {getattr(self, name)!r}."
-                )
-        for width in self.widths:
-            check_count("each of widths", width, 1, 16384)
-        for rate in self.dropout:
-            check_number("each of dropout", rate, 0, 0.99)
-        for epoch in self.milestones:
-            check_count("each of milestones", epoch)
-        if self.tasks is not None:
-            check_count("tasks", self.tasks)
-        check_count("epochs", self.epochs)
-        check_count("batch_size", self.batch_size)
-        check_count("patience", self.patience, 0)
-        check_number("validation", self.validation, 0, 0.5)
-        check_number("lr", self.lr, 0, above=True)
-        check_number("momentum", self.momentum, 0, 0.999)
-        check_number("weight_decay", self.weight_decay, 0)
-        check_number("lr_divisor", self.lr_divisor, 1)
-        check_number("min_lr", self.min_lr, 0)
-        check_flag("augment", self.augment)
-        check_flag("restore_best", self.restore_best)
+        _check_fields(self)
         if self.momentum and self.optimizer != "sgd":
             raise ValueError("momentum is a setting of SGD, and Adam would ignore it. Pass momentum=0.")
         if (self.patience or self.restore_best) and not self.validation:
@@ -129,6 +109,13 @@ def with_settings(configurable: Configured, values: Mapping[str, Any]) -> Config
 
 def is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "cltoolkit"
+
+
+def _check_fields(configurable: object) -> None:
+    """By the bounds that our classes declare. A subclass that gives a field another default keeps its bounds."""
+    for kind in filter(is_ours, type(configurable).__mro__):
+        for name, annotation in inspect.get_annotations(kind).items() if is_dataclass(kind) else ():
+            check_annotated(name, getattr(configurable, name), annotation)
 
 
 def _fields(configurable: Any) -> list[Field[Any]]:

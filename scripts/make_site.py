@@ -16,7 +16,7 @@ import nbformat
 from publishing import HERE, ROOT, lessons, mathjax
 from sphinx.cmd.build import build_main
 
-PAGES = ("README.md", "docs/*.md", "figures/**/*.md", "cltoolkit/data/bundled/README.md")
+PAGES = ("README.md", "CHANGELOG.md", "docs/*.md", "figures/**/*.md", "cltoolkit/data/bundled/README.md")
 PICTURES = ("figures/**/*.png", "figures/**/*.gif")
 STILL = "A still of an explorer. Its controls work in JupyterLab."
 LINK = re.compile(r"\[([^\[\]]*)\]\(([\w./-]+)(#[\w-]*)?\)")

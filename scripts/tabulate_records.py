@@ -3,6 +3,7 @@
 python scripts/tabulate_records.py
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,15 +12,14 @@ from typing import Any
 import numpy as np
 
 import cltoolkit as cl
-from cltoolkit.experiments.records import departures, records_of
-from cltoolkit.experiments.studies import CANDIDATES, headline
+from cltoolkit.experiments.records import as_recorded, departures, records_of
+from cltoolkit.experiments.studies import BASES, CANDIDATES, headline
 from cltoolkit.figures.effects import Effect, paired
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
 from cltoolkit.figures.table import Table, number, spread
 from cltoolkit.figures.tables import COLUMNS
-from cltoolkit.results import average_accuracy
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "presets.md"]
@@ -47,28 +47,60 @@ def memory(runs: Sequence[cl.Result]) -> str:
     return f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f}" + "†" * bool(runs[0].stored_images.any())
 
 
+def at_full_scale(job: cl.Job) -> tuple[list[cl.Result], str]:
+    """Its records, and the settings of an earlier preset that they have."""
+    made = as_recorded(job)
+    return records_of(made), " ".join(f"`{name}={value}`" for name, value in made.unlike(job).items())
+
+
 def for_newcomers() -> str:
     rows = []
     for method in ("finetune", "gpm", "dualgpm", "api", "gpm+sd"):
-        small, large = cl.recorded(method, CIFAR), records_of(cl.Job(method, CIFAR, "paper"))
-        rows.append((f"`{method}`", ours(small), memory(small), ours(large), as_published(method)))
-    return table(("Method", "Ours, `laptop` scale", "Its memory (M)", "Ours, `paper` scale", "Published"), rows)
+        small, (large, earlier) = cl.recorded(method, CIFAR), at_full_scale(cl.Job(method, CIFAR, "paper"))
+        full = f"{ours(large)} ‡" if earlier else ours(large)
+        rows.append((f"`{method}`", ours(small), small[0].statistics, memory(small), full, as_published(method)))
+    header = ("Method", "Ours, `laptop` scale", "Its statistics", "Its mean memory (M)", "Ours, `paper` scale")
+    return table((*header, "Published"), rows)
 
 
 def all_methods() -> str:
-    found = {method: cl.recorded(method, CIFAR) for method in cl.METHODS if not method.startswith("api-")}
-    rows = [(f"`{name}`", len(runs), ours(runs), memory(runs), as_published(name)) for name, runs in found.items()]
-    return table(("Method", "Seeds", "ACC / BWT", "Memory (M)", "Published, at full scale"), rows)
+    rows = []
+    for method in (name for name in cl.METHODS if not name.startswith("api-")):
+        runs = cl.recorded(method, CIFAR)
+        rows.append((f"`{method}`", len(runs), runs[0].statistics, ours(runs), memory(runs), as_published(method)))
+    return table(("Method", "Seeds", "Statistics", "ACC / BWT", "Mean memory (M)", "Published, at full scale"), rows)
+
+
+def gain(first: Sequence[cl.Result], second: Sequence[cl.Result], score: str = "acc") -> str:
+    effect = Effect.of([getattr(one, score) - getattr(other, score) for one, other in paired(first, second)])
+    return number(effect.value, 1, True) + (f" ± {effect.error:.1f}" if math.isfinite(effect.error) else "")
+
+
+def grouped(study: str, *ignored: str) -> dict[str, list[cl.Result]]:
+    """A study's runs, by their method and what they change in its preset."""
+    groups: dict[str, list[cl.Result]] = {}
+    for run in cl.study(study, CIFAR):
+        changed = [f"{name}={value}" for name, value in departures(run).items() if name not in ignored]
+        groups.setdefault(" ".join([run.method, *changed]), []).append(run)
+    return groups
+
+
+def statistics() -> str:
+    rows = []
+    for label, runs in grouped("statistics", "norm", "validation").items():
+        stored, batch = ([run for run in runs if run.statistics == norm] for norm in ("stored", "batch"))
+        rows.append((f"`{label}`", len(batch), ours(stored), ours(batch), gain(batch, stored)))
+    return table(("Run", "Seeds", "ACC / BWT, `stored`", "ACC / BWT, `batch`", "Paired gap in ACC"), rows)
 
 
 def at_paper_scale() -> str:
-    runs = [run for benchmark in (SUPER, CIFAR) for job in headline(benchmark) for run in records_of(job)]
     rows = []
-    for run in runs:
-        made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
-        rows.append(
-            [TITLES[run.benchmark], f"`{run.method}`", ours([run]), as_published(run.method, run.benchmark), made]
-        )
+    for job in (*headline(SUPER), *headline(CIFAR)):
+        runs, earlier = at_full_scale(job)
+        for run in runs:
+            made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
+            method, theirs = f"`{run.method}` {earlier}".strip(), as_published(run.method, run.benchmark)
+            rows.append([TITLES[run.benchmark], method, ours([run]), theirs, made])
     return table(("Benchmark", "Method", "ACC / BWT", "Published", "Seed and machine"), rows)
 
 
@@ -122,40 +154,25 @@ def tuning(study: str, names: Sequence[str], benchmark: str = CIFAR) -> str:
 
 
 def sd_choices() -> str:
-    groups: dict[str, list[cl.Result]] = {}
-    for run in cl.study("sd-choices", CIFAR):
-        changed = [f"{name}={value}" for name, value in departures(run).items() if name != "validation"]
-        groups.setdefault(" ".join([run.method, *changed]), []).append(run)
-    preset, rows = groups["gpm+sd"], []
+    groups, rows = grouped("sd-choices", "validation"), []
     for label, runs in groups.items():
-        gain = Effect.of([run.validation_acc - usual.validation_acc for run, usual in paired(runs, preset)])
-        scores = (
-            number(float(np.mean([getattr(run, f"validation_{name}") for run in runs]))) for name in ("acc", "bwt")
-        )
-        rows.append(
-            (f"`{label}`", *scores, "" if runs is preset else f"{number(gain.value, 1, True)} ± {gain.error:.1f}")
-        )
-    return table(("Run", "Validation ACC", "BWT", "Paired gain, with its 95 % interval"), rows)
+        scores = (np.mean([getattr(run, f"validation_{name}") for run in runs]) for name in ("acc", "bwt"))
+        lead = "" if label == "gpm+sd" else gain(runs, groups["gpm+sd"], "validation_acc")
+        rows.append((f"`{label}`", runs[0].statistics, *map(number, scores), lead))
+    return table(("Run", "Statistics", "Validation ACC", "BWT", "Paired gain, with its 95 % interval"), rows)
 
 
-def scaled() -> str:
-    runs, rows = cl.study("scaled", CIFAR), []
-    for pair in (("dualgpm", "sgp"), ("api", "api+sgp")):
-        control, soft = ([run for run in runs if run.method == method] for method in pair)
-        gain = Effect.of([run.acc - usual.acc for run, usual in paired(soft, control)])
-        for own, text in ((control, ""), (soft, f"{number(gain.value, 1, True)} ± {gain.error:.1f}")):
-            final = np.mean([run.memory[-1] for run in own]) / 1e6
-            rows.append((f"`{own[0].method}`", ours(own), memory(own), f"{final:.2f}", text))
-    return table(("Method", "ACC / BWT", "Memory (M)", "At the end", "Paired gain, with its 95 % interval"), rows)
-
-
-def scaled_at_paper_scale() -> str:
+def gains() -> str:
+    """What each addition does to the method that it builds on."""
+    pairs = [(f"{base}+sd", base, {}) for base in BASES]
+    pairs += [("sgp", "dualgpm", {}), ("api+sgp", "api", {}), ("api", "api", {"start": "authors"})]
     rows = []
-    for run in cl.study("scaled-headline", CIFAR):
-        learned, final = run.accuracy.diagonal().mean(), run.memory[-1] / 1e6
-        early = average_accuracy(run.accuracy[:8, :8])  # as far as the two records were rounded alike
-        rows.append((f"`{run.method}`", number(early), ours([run]), number(learned), memory([run]), f"{final:.2f}"))
-    return table(("Method", "ACC after task 8", "ACC / BWT", "When just learned", "Memory (M)", "At the end"), rows)
+    for method, base, settings in pairs:
+        added, usual = cl.recorded(method, CIFAR, **settings), cl.recorded(base, CIFAR)
+        ratio = np.mean([one.memory.mean() / other.memory.mean() for one, other in paired(added, usual)])
+        label = " ".join([method, *(f"{name}={value}" for name, value in settings.items())])
+        rows.append((f"`{label}`", f"`{base}`", gain(added, usual), gain(added, usual, "bwt"), f"{ratio:.2f}"))
+    return table(("Run", "Against", "Gain in ACC", "Gain in BWT", "Ratio of mean memory"), rows)
 
 
 def _plain(value: object) -> str:
@@ -168,13 +185,13 @@ TABLES: dict[str, Callable[[], str]] = {
     "sizes": sizes,
     "methods": all_methods,
     "choices": sd_choices,
-    "scaled": scaled,
-    "scaled_paper": scaled_at_paper_scale,
+    "gains": gains,
+    "statistics": statistics,
     "baselines": baseline_tuning,
-    "long": lambda: tuning("long-stream", ("strength", "lr")),
+    "long": lambda: tuning("long-stream", ("lr",)),
     "rates": lambda: tuning("rates", ("lr", "milestones", "cutoff")),
     "lenet": lambda: tuning("rates", ("lr", "batch_size"), SUPER),
-    "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff", "epsilon_shared", "epsilon_residual")),
+    "thresholds": lambda: tuning("thresholds", ("epsilon", "cutoff")),
     "alphas": lambda: tuning("alphas", ("alpha",)),
     "angles": lambda: tuning("angles", ("angle",)),
     "readings": lambda: tuning("sd-readings", ("angle", "ramp")),

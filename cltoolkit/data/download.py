@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cltoolkit.data.progress import progress
+from cltoolkit.progress import progress
 
 TIMEOUT = 8.0  # seconds without a byte
 

@@ -10,7 +10,7 @@ from cltoolkit.data.depth import Survey
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.layout import Listing
 from cltoolkit.data.pixels import Size, opened, read_image, to_array
-from cltoolkit.data.progress import progress
+from cltoolkit.progress import progress
 
 
 def read_classes(

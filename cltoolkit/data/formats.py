@@ -17,7 +17,7 @@ from cltoolkit.data import folders, layout
 from cltoolkit.data.classes import check_same_classes, some
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.pixels import read_image
-from cltoolkit.data.progress import progress
+from cltoolkit.progress import progress
 
 
 class Content(NamedTuple):

@@ -13,8 +13,8 @@ from cltoolkit import migrate
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.filing import filed, going_on_as
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.experiments.progress import progress_bar
 from cltoolkit.files import cache_folder, check_writable, write_atomically
+from cltoolkit.progress import progress_bar
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
 from cltoolkit.trainers.checkpoint import decode

@@ -28,6 +28,7 @@ SD_DIALS: dict[str, tuple[float, ...]] = {
     "epsilon": (0.8, 0.9, 0.94, 0.97, 0.99),
     "zeta": (1e-6, 5e-5, 1e-2, 0.1),
 }  # each holds the paper's two values
+_HALVES = ("soften", "approximate")
 BASES = ("gpm", "api", "trgp", "adam-nscl")  # the methods that Space Decoupling is added to
 SD_READINGS: tuple[dict[str, Any], ...] = (  # each with the history of line 10
     {},
@@ -175,22 +176,19 @@ def gpm_dials(benchmark: str) -> list[Job]:
 
 def sd_ablations(benchmark: str) -> list[Job]:
     """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
-    changes = ({}, {"approximate": False}, {"soften": False}, {"control": "same-dimension"}, {"control": "by-energy"})
-    return [Job("gpm+sd", benchmark, settings={"tasks": SD_TASKS, **changed}) for changed in changes]
+    jobs = _first_ten("gpm+sd", benchmark, {"control": ("none", "same-dimension", "by-energy")})
+    return jobs + [job for half in _HALVES for job in _first_ten("gpm+sd", benchmark, {half: (False,)})]
 
 
 def trgp_ablations(benchmark: str) -> list[Job]:
     """TRGP+SD with each half switched off (SD Table 2)."""
-    return [job for half in ("soften", "approximate") for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
+    return [job for half in _HALVES for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
 
 
 def close_calls(benchmark: str) -> list[Job]:
     """Eight seeds for the claims that three could not decide."""
     jobs = grid(["gpm", "api", "gpm+sd"], benchmark, seeds=MORE_SEEDS)
-    jobs += grid("api-equal", benchmark, seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS})
-    for changed in ({}, {"soften": False}, {"control": "by-energy"}):
-        jobs += _first_ten("gpm+sd", benchmark, {}, seeds=MORE_SEEDS, **changed)
-    return jobs
+    return jobs + grid("api-equal", benchmark, seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS})
 
 
 def yardsticks(benchmark: str) -> list[Job]:
@@ -212,7 +210,9 @@ def scaled(benchmark: str) -> list[Job]:
 
 def growers(benchmark: str) -> list[Job]:
     """One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8)."""
-    return grid(["rcl", "den", "apd", "ccll", "rkr", "dualgpm", "api"], benchmark)
+    # Measuring more gives the two controls records of their own, whose times are from their rivals' processor.
+    controls = grid(["dualgpm", "api"], benchmark, measure=("spectrum",))
+    return grid(["rcl", "den", "apd", "ccll", "rkr"], benchmark) + controls
 
 
 def authors_choices(method: str, benchmark: str) -> dict[str, Any]:

@@ -22,9 +22,9 @@ from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, own_device, workers_for
 from cltoolkit.experiments.filing import filed
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.experiments.progress import progress_bar
 from cltoolkit.experiments.running import keep_checkpoint
 from cltoolkit.files import check_writable, make_folder, write_or_rescue
+from cltoolkit.progress import progress_bar
 from cltoolkit.results import Result, load_result
 
 MAX_JOBS = 100_000

@@ -179,7 +179,6 @@ def _sd_claims(scale: str) -> list[Claim]:
             _published_gap("sd", 2, "gpm+sd", "gpm+sd soften=false"),
             [both, variant(scale, "gpm+sd", soften=False)],
             _gap_in("acc"),
-            close=True,
         ),
         Claim(
             "A leak in I forgets more than one in R",
@@ -194,7 +193,6 @@ def _sd_claims(scale: str) -> list[Claim]:
             None,
             [both, variant(scale, "gpm+sd", control="by-energy")],
             _gap_in("bwt"),
-            close=True,
         ),
     ]
 

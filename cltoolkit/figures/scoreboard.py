@@ -15,8 +15,8 @@ from cltoolkit.figures.table import Table, number
 from cltoolkit.plots.labels import statistics_label
 
 _SECOND_LOOK = (
-    "Claims that three seeds left open have eight, a number fixed before the other five were run. A second look makes "
-    "a chance verdict a little likelier."
+    "Some claims that three seeds left open have eight, a number fixed before the other five were run. A second look "
+    "makes a chance verdict a little likelier."
 )
 
 

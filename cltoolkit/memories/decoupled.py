@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cltoolkit import migrate, subspace
-from cltoolkit.checks import check_epsilon, check_flag, check_name, check_number
+from cltoolkit.checks import Epsilon, Share, check_name
 from cltoolkit.memories.base import Memory, Projector
 from cltoolkit.memories.gpm import expand
 from cltoolkit.memories.rules import Rule, TaskSpace, strongest_directions
@@ -24,24 +24,20 @@ class Decoupling(Configurable):
     """SD's settings. "Shared" is the paper's stability space I, and "residual" its plasticity space R."""
 
     angle: float = 15.0  # degrees within which two directions count as the same; 0 is the exact intersection
-    epsilon_shared: float = 0.99
-    epsilon_residual: float = 0.94
-    zeta_shared: float = 1e-6
-    zeta_residual: float = 5e-5
+    epsilon_shared: Epsilon = 0.99
+    epsilon_residual: Epsilon = 0.94
+    zeta_shared: Share = 1e-6
+    zeta_residual: Share = 5e-5
     approximate: bool = True  # the two halves of the method (SD Table 2): Eq. 17 and 18,
     soften: bool = True  # and Eq. 20
     control: str = "none"  # or one of `CUTS`, at the end of this file, in place of lines 8 and 9
-    history: str = "base"  # S̄ is the base method's own memory; or "sum": the tasks' own spaces, added as in line 10
+    # S̄ is the base method's own memory, or with "sum" the tasks' own spaces, added as line 10 prints it.
+    history: Literal["base", "sum"] = "base"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         subspace.check_angle(self.angle)
-        for space in ("shared", "residual"):
-            check_epsilon(getattr(self, f"epsilon_{space}"), f"epsilon_{space}")
-            check_number(f"zeta_{space}", getattr(self, f"zeta_{space}"), 0, 1)
-        check_flag("approximate", self.approximate)
-        check_flag("soften", self.soften)
         check_name("control", self.control, CUTS)
-        check_name("history", self.history, ("base", "sum"))
 
 
 Kept = tuple[Tensor, Tensor]  # Î and R̂

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_flag, check_number
+from cltoolkit.checks import NonNegative
 from cltoolkit.methods.projection import Projection
 from cltoolkit.trainers import TrainingTask
 
@@ -18,16 +18,10 @@ class AdamNSCL(Projection):
     """`lr` is the shared layers' rate from the second task on. `scale_step` divides it, so tune them together."""
 
     scale_step: bool = True  # divide the projector by its Frobenius norm, as the authors' code does
-    first_lr: float = 1e-4  # the shared layers' rate on the first task
-    head_lr: float = 1e-3
-    norm_lr: float = 5e-4  # BatchNorm's scale and shift go on training,
-    norm_penalty: float = 100.0  # held by an EWC penalty of this strength
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_flag("scale_step", self.scale_step)
-        for name in ("first_lr", "head_lr", "norm_lr", "norm_penalty"):
-            check_number(name, getattr(self, name), 0)
+    first_lr: NonNegative = 1e-4  # the shared layers' rate on the first task
+    head_lr: NonNegative = 1e-3
+    norm_lr: NonNegative = 5e-4  # BatchNorm's scale and shift go on training,
+    norm_penalty: NonNegative = 100.0  # held by an EWC penalty of this strength
 
     def setup(self) -> None:
         super().setup()

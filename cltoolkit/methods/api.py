@@ -11,9 +11,9 @@ Notebook 05 has the whole algorithm in one cell.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from cltoolkit.checks import check_count, check_name, check_number
+from cltoolkit.checks import Share, check_name, check_number, whole, within
 from cltoolkit.memories import Memory
 from cltoolkit.methods.authors_start import leading_mixes, start_channels
 from cltoolkit.methods.projection import Adaptation, Projection
@@ -35,13 +35,9 @@ def added_channels(grr: float, rho: float = 0.5, K: float = 10, rounding: str = 
 
 @dataclass(frozen=True)
 class _Growth(Adaptation):
-    growing: str = "all"  # or "convolutions", as in the authors' LeNet
+    growing: Literal["all", "convolutions"] = "all"  # the authors' LeNet grows only its convolutions
     # A new channel has zero weights and a small random B; or it starts as in the "authors" code (authors_start.py).
-    start: str = field(default="zero", kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_name("growing", self.growing, ("all", "convolutions"))
-        check_name("start", self.start, ("zero", "authors"))
+    start: Literal["zero", "authors"] = field(default="zero", kw_only=True)
 
     def channels_for(self, grr: float) -> int:
         raise NotImplementedError
@@ -68,13 +64,9 @@ class _Growth(Adaptation):
 
 @dataclass(frozen=True)
 class AdaptiveGrowth(_Growth):
-    rho: float = 0.5  # the GRR that a layer should have
-    K: float = 10.0  # channels for each unit of shortfall
-    rounding: str = "nearest"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.channels_for(1.0)  # checks the settings before any training
+    rho: Share = 0.5  # the GRR that a layer should have
+    K: Annotated[float, within(0, MAX_CHANNELS_PER_TASK)] = 10.0  # channels for each unit of shortfall
+    rounding: Literal["nearest", "up"] = "nearest"
 
     def channels_for(self, grr: float) -> int:
         return added_channels(grr, self.rho, self.K, self.rounding)
@@ -84,11 +76,7 @@ class AdaptiveGrowth(_Growth):
 class EqualGrowth(_Growth):
     """The ablation of API Table 4."""
 
-    C: int = 1  # channels for each layer and task
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("C", self.C, 0, MAX_CHANNELS_PER_TASK)
+    C: Annotated[int, whole(0, MAX_CHANNELS_PER_TASK)] = 1  # channels for each layer and task
 
     def channels_for(self, grr: float) -> int:
         return self.C

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from cltoolkit.checks import check_count, check_name
+from cltoolkit.checks import Count, Several, check_name
 from cltoolkit.diagnostics import gradient_retention
 from cltoolkit.memories import InputSummary, Memory
 from cltoolkit.methods import measurements, stepping
@@ -41,19 +41,13 @@ class Projection(Method):
 
     protection: Protection = field(default_factory=WithDualGPM)
     adaptation: Adaptation = field(default_factory=Adaptation)
-    samples: int = 300  # images behind each memory update
-    layer_samples: tuple[int, ...] = ()  # how many of those each layer takes, if not all
-    grr_batches: int | None = 16  # behind each GRR; None for a whole epoch
+    samples: Several = 300  # images behind each memory update
+    layer_samples: tuple[Count, ...] = ()  # how many of those each layer takes, if not all
+    grr_batches: Count | None = 16  # behind each GRR; None for a whole epoch
     measure: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        check_count("samples", self.samples, 2)
-        if not isinstance(self.layer_samples, tuple):
-            raise ValueError(f"layer_samples must be a list with a count for each layer, not {self.layer_samples!r}.")
-        for count in self.layer_samples:
-            check_count("each of layer_samples", count)
-        if self.grr_batches is not None:
-            check_count("grr_batches", self.grr_batches)
+        super().__post_init__()
         self.measure = self.measure if isinstance(self.measure, tuple) else (self.measure,)
         for name in self.measure:
             check_name("measurement", name, measurements.ON_REQUEST)

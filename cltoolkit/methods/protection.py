@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Annotated
 
-from cltoolkit.checks import check_epsilon, check_number
+from cltoolkit.checks import Epsilon, NonNegative, Share, within
 from cltoolkit.memories import (
     GPM,
     SGP,
@@ -38,12 +39,8 @@ class Protection(Configurable):
 
 @dataclass(frozen=True)
 class ByEnergy(Protection):
-    epsilon: float = 0.97  # the share of the first task's input energy to protect
-    ramp: float = 1.0  # how far ε climbs towards 1 over the whole benchmark
-
-    def __post_init__(self) -> None:
-        check_epsilon(self.epsilon)
-        check_number("ramp", self.ramp, 0, 1)
+    epsilon: Epsilon = 0.97  # the share of the first task's input energy to protect
+    ramp: Share = 1.0  # how far ε climbs towards 1 over the whole benchmark
 
     def threshold(self, task: int, tasks: int) -> float:
         return self.epsilon + self.ramp * (1 - self.epsilon) * task / tasks
@@ -67,7 +64,7 @@ class WithGPM(ByEnergy):
 
 @dataclass(frozen=True)
 class WithSoftGPM(ByEnergy):
-    zeta: float = 0.0  # SD Eq. 8
+    zeta: Share = 0.0  # SD Eq. 8
 
     def memory(self, dim: int) -> Memory:
         return GPM(dim, self.zeta)
@@ -75,11 +72,7 @@ class WithSoftGPM(ByEnergy):
 
 @dataclass(frozen=True)
 class WithSGP(ByEnergy):
-    alpha: float = 10.0  # larger is firmer; this is the authors' value for Split CIFAR-100
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("alpha", self.alpha, 0)
+    alpha: NonNegative = 10.0  # larger is firmer; this is the authors' value for Split CIFAR-100
 
     def memory(self, dim: int) -> Memory:
         return SGP(dim, self.alpha)
@@ -102,10 +95,7 @@ class WithTRGP(ByEnergy):
 
 @dataclass(frozen=True)
 class WithNullSpace(Protection):
-    cutoff: float = 10.0  # Adam-NSCL's a
-
-    def __post_init__(self) -> None:
-        check_number("cutoff", self.cutoff, 1)
+    cutoff: Annotated[float, within(1)] = 10.0  # Adam-NSCL's a
 
     def memory(self, dim: int) -> Memory:
         return NullSpace(dim, self.cutoff)

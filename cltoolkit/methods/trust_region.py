@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from torch import Tensor
 
 from cltoolkit import subspace
-from cltoolkit.checks import check_count, check_number
+from cltoolkit.checks import Several, Share, whole
 from cltoolkit.diagnostics import batch_gradients
 from cltoolkit.memories import Memory, SpaceDecoupling, TRGPMemory
 from cltoolkit.methods.projection import Adaptation, Projection
@@ -24,14 +24,9 @@ def task_space(memory: Memory, task: int) -> Tensor:
 
 @dataclass(frozen=True)
 class TrustRegion(Adaptation):
-    trusted_tasks: int = 2  # at most, in each layer
-    trust_threshold: float = 0.5  # the share of the gradient's norm that must lie in an old task's space
-    trust_samples: int = 125  # images behind that gradient
-
-    def __post_init__(self) -> None:
-        check_count("trusted_tasks", self.trusted_tasks, 0)
-        check_number("trust_threshold", self.trust_threshold, 0, 1)
-        check_count("trust_samples", self.trust_samples, 2)
+    trusted_tasks: Annotated[int, whole(0)] = 2  # at most, in each layer
+    trust_threshold: Share = 0.5  # the share of the gradient's norm that must lie in an old task's space
+    trust_samples: Several = 125  # images behind that gradient
 
     def input_map(self, layer: SharedLayer, memory: Memory) -> InputMap:
         return Rescaling(partial(task_space, memory))

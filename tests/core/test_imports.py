@@ -14,7 +14,7 @@ import cltoolkit as cl
 PACKAGE = Path(cl.__file__).parent
 # A part may import from its own row and from those above it.
 LAYERS = [
-    {"version", "checks", "files", "packing", "devices"},
+    {"version", "checks", "files", "packing", "devices", "progress"},
     {"subspace", "migrate", "memory_state"},
     {"settings", "results"},
     {"memories"},

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch.utils.data import TensorDataset
 
-from cltoolkit.data import describe, folders, from_arrays, from_datasets, from_folder, own
+from cltoolkit.data import describe, from_arrays, from_datasets, from_folder, own
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -232,9 +232,10 @@ def test_folders_that_cannot_make_a_benchmark(tmp_path):
 )
 def test_bad_options_are_refused_before_an_image_is_opened(tmp_path, monkeypatch, options, message):
     monkeypatch.setattr(own, "MAX_BYTES", 10**7)
-    monkeypatch.setattr(folders, "read_image", lambda *_: pytest.fail("opened an image"))
+    folder = make(tmp_path / "own")
+    monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("opened an image"))
     with pytest.raises(ValueError, match=message):
-        read(make(tmp_path / "own"), **options)
+        read(folder, **options)
 
 
 def arrays():

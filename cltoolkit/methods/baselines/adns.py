@@ -2,13 +2,14 @@
 
 import copy
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cltoolkit import subspace
-from cltoolkit.checks import check_count, check_number
+from cltoolkit.checks import Count, NonNegative, Positive, PositiveShare, within
 from cltoolkit.memories import InputSummary, Memory, NullSpace
 from cltoolkit.methods.adam_nscl import AdamNSCL
 from cltoolkit.methods.protection import WithNullSpace
@@ -44,13 +45,9 @@ class SharedNullSpace(NullSpace):
 
 @dataclass(frozen=True)
 class WithSharedNullSpace(WithNullSpace):
-    slack: float = 1.2  # the first task's cutoff, as a multiple of the last task's, which is `cutoff`
-    kept_share: float = 0.9  # k₀
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("slack", self.slack, 1)
-        check_number("kept_share", self.kept_share, 0, 1, above=True)
+    # The first task's cutoff, as a multiple of the last task's, which is `cutoff`
+    slack: Annotated[float, within(1)] = 1.2
+    kept_share: PositiveShare = 0.9  # k₀
 
     def memory(self, dim: int) -> Memory:
         return SharedNullSpace(dim, self.cutoff, self.kept_share)
@@ -63,15 +60,9 @@ class WithSharedNullSpace(WithNullSpace):
 @dataclass
 class AdNS(AdamNSCL):
     protection: WithSharedNullSpace = field(default_factory=WithSharedNullSpace)
-    strength: float = 0.5  # β, of the distillation
-    temperature: float = 2.0  # τ
-    head_epochs: int = 10  # in which the new head alone learns, to make the teacher
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("strength", self.strength, 0)
-        check_number("temperature", self.temperature, 0, above=True)
-        check_count("head_epochs", self.head_epochs)
+    strength: NonNegative = 0.5  # β, of the distillation
+    temperature: Positive = 2.0  # τ
+    head_epochs: Count = 10  # in which the new head alone learns, to make the teacher
 
     def setup(self) -> None:
         super().setup()

@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative
 from cltoolkit.methods.baselines.ewc import EWC
 from cltoolkit.trainers import Method, Step, TrainingTask
 from cltoolkit.trainers.method import train_epoch
@@ -17,12 +18,8 @@ from cltoolkit.trainers.schedule import make_optimizer
 @dataclass
 class AFEC(EWC):
     strength: float = 500.0
-    fisher: str = "empirical"
-    expansion_strength: float = 1.0  # λ_e
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("expansion_strength", self.expansion_strength, 0)
+    fisher: Literal["expected", "empirical"] = "empirical"
+    expansion_strength: NonNegative = 1.0  # λ_e
 
     def setup(self) -> None:
         super().setup()

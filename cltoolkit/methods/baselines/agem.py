@@ -5,18 +5,14 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import Several
 from cltoolkit.methods.baselines.episodic import Episodic, flat_gradient
 
 
 @dataclass
 class AGEM(Episodic):
     clip: float = 0.0
-    reference_batch: int = 256
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("reference_batch", self.reference_batch, 2)
+    reference_batch: Several = 256
 
     def corrected(self, gradient: Tensor, parameters: list[Tensor]) -> Tensor:
         images, labels, origins = self.buffer.draw(self.reference_batch)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative, PositiveShare, Share
 from cltoolkit.methods.baselines.nodes import Nodes, measure_activity, restart_if_harmless
 from cltoolkit.trainers import Method, Step, TrainingTask
 
@@ -20,16 +20,10 @@ def shrink(rows: Tensor, amount: Tensor) -> Tensor:
 
 @dataclass
 class AGSCL(Method):
-    strength: float = 1.0  # λ, on the drift of important nodes
-    sparsity: float = 0.5  # μ, on the size of free nodes
-    fading: float = 0.9  # η: what is left of a node's importance a task later
-    revival: float = 0.3  # ρ: the share of free nodes that start afresh after a task
-
-    def __post_init__(self) -> None:
-        check_number("strength", self.strength, 0)
-        check_number("sparsity", self.sparsity, 0)
-        check_number("fading", self.fading, 0, 1, above=True)
-        check_number("revival", self.revival, 0, 1)
+    strength: NonNegative = 1.0  # λ, on the drift of important nodes
+    sparsity: NonNegative = 0.5  # μ, on the size of free nodes
+    fading: PositiveShare = 0.9  # η: what is left of a node's importance a task later
+    revival: Share = 0.3  # ρ: the share of free nodes that start afresh after a task
 
     def setup(self) -> None:
         self._layers = Nodes.of(self.network)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative
 from cltoolkit.trainers import Method, TrainingTask
 
 
@@ -90,12 +90,9 @@ class Drift:
 
 @dataclass
 class APD(Method):
-    sparsity: float = 4e-4  # λ₁, on the size of every A_s. Entries no larger than this are dropped.
-    strength: float = 100.0  # λ₂, on the drift of old tasks' weights. Plain SGD is unstable at this size: use Adam.
-
-    def __post_init__(self) -> None:
-        check_number("sparsity", self.sparsity, 0)
-        check_number("strength", self.strength, 0)
+    sparsity: NonNegative = 4e-4  # λ₁, on the size of every A_s. Entries no larger than this are dropped.
+    # λ₂, on the drift of old tasks' weights. Plain SGD is unstable at this size: use Adam.
+    strength: NonNegative = 100.0
 
     def setup(self) -> None:
         self._layers = [(weight, Decomposition(weight, self.sparsity)) for weight in self.network.shared_weights()]

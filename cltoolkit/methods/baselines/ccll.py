@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import Count
 from cltoolkit.methods.baselines.nodes import Nodes
 from cltoolkit.methods.baselines.task_modules import PerTask, Scale, TaskModules
 from cltoolkit.models.layers import SharedConv2d, TaskMap
@@ -70,12 +70,8 @@ class Gate(nn.Module):
 
 @dataclass
 class CCLL(TaskModules):
-    spatial_group: int = 1  # channels in each group of conv₃, or its greatest common divisor with a layer's C
-    gate_group: int = 1  # the same for conv₁
-
-    def __post_init__(self) -> None:
-        check_count("spatial_group", self.spatial_group)
-        check_count("gate_group", self.gate_group)
+    spatial_group: Count = 1  # channels in each group of conv₃, or its greatest common divisor with a layer's C
+    gate_group: Count = 1  # the same for conv₁
 
     def setup(self) -> None:
         if self.settings.batch_size < 2:

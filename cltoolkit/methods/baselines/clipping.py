@@ -5,16 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative
 from cltoolkit.trainers import Method
 
 
 @dataclass
 class Clipped(Method):
-    clip: float = 2.0  # the longest gradient that a step may use; 0 for no limit
-
-    def __post_init__(self) -> None:
-        check_number("clip", self.clip, 0)
+    clip: NonNegative = 2.0  # the longest gradient that a step may use; 0 for no limit
 
     def step(self, optimizer: torch.optim.Optimizer) -> None:
         self.shorten(trained_by(optimizer))

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative
 from cltoolkit.devices import own_random_stream
 from cltoolkit.methods.adam_nscl import AdamNSCL
 from cltoolkit.models import Network
@@ -17,11 +17,7 @@ from cltoolkit.trainers import TrainingTask, fit
 
 @dataclass
 class Connector(AdamNSCL):
-    plastic_lr: float = 5e-5  # the shared layers' rate in the free run, where no `scale_step` divides it
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("plastic_lr", self.plastic_lr, 0)
+    plastic_lr: NonNegative = 5e-5  # the shared layers' rate in the free run, where no `scale_step` divides it
 
     def setup(self) -> None:
         super().setup()

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative, PositiveShare
 from cltoolkit.methods.baselines.ags_cl import shrink
 from cltoolkit.methods.baselines.units import corner
 from cltoolkit.methods.baselines.widening import Widening
@@ -16,18 +16,13 @@ from cltoolkit.trainers import TrainingTask
 @dataclass
 class DEN(Widening):
     growth: float = 0.01  # k. A task may add this share of a layer's first width, and split as much again.
-    strength: float = 0.5  # λ, on the drift of old weights
-    sparsity: float = 1e-4  # μ: a step takes lr·μ off the size of each weight that trains
-    unit_sparsity: float = 0.01  # γ: and lr·γ off the length of each added unit
-    loss_threshold: float = 0.1  # τ: units are added unless the loss is below it
-    drift_threshold: float = 0.05  # σ: a unit that has moved further is split
-    phase_share: float = 1.0  # of `epochs`, for the selected and for the added units. The last phase has them all.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("strength", "sparsity", "unit_sparsity", "loss_threshold", "drift_threshold"):
-            check_number(name, getattr(self, name), 0)
-        check_number("phase_share", self.phase_share, 0, 1, above=True)
+    strength: NonNegative = 0.5  # λ, on the drift of old weights
+    sparsity: NonNegative = 1e-4  # μ: a step takes lr·μ off the size of each weight that trains
+    unit_sparsity: NonNegative = 0.01  # γ: and lr·γ off the length of each added unit
+    loss_threshold: NonNegative = 0.1  # τ: units are added unless the loss is below it
+    drift_threshold: NonNegative = 0.05  # σ: a unit that has moved further is split
+    # The share of `epochs` in which the selected units train, and then the added ones. The last phase has them all.
+    phase_share: PositiveShare = 1.0
 
     def setup(self) -> None:
         super().setup()

@@ -1,12 +1,12 @@
 """Elastic Weight Consolidation (Kirkpatrick et al., 2017), with one anchor and the mean Fisher of all tasks."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_name
 from cltoolkit.methods.baselines.penalty import Penalty, mean_gradient_size
 from cltoolkit.models import Network
 from cltoolkit.trainers import TrainingTask
@@ -15,11 +15,8 @@ from cltoolkit.trainers import TrainingTask
 @dataclass
 class EWC(Penalty):
     strength: float = 30.0
-    fisher: str = "expected"  # over the network's own prediction, or "empirical": at the true label alone
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_name("fisher", self.fisher, _SCORES)
+    # The Fisher is "expected" over the network's own prediction, or "empirical": at the true label alone.
+    fisher: Literal["expected", "empirical"] = "expected"
 
     def loss(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
         return super().loss(images, labels, task) + self.strength / 2 * self.stretch(self.importance, self.anchor)

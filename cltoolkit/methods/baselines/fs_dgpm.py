@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.func import functional_call
 
-from cltoolkit.checks import check_count, check_flag, check_number
+from cltoolkit.checks import Count, NonNegative, Several
 from cltoolkit.methods.baselines.clipping import trained_by
 from cltoolkit.methods.baselines.er import ER
 from cltoolkit.methods.inputs import summarise_inputs
@@ -21,19 +21,11 @@ _STEEPEST = 2.0  # the bound on each entry of an uphill gradient
 class FSDGPM(ER):
     clip: float = 2.0
     protection: WithGPM = field(default_factory=WithGPM)
-    samples: int = 125  # stored images behind the bases
-    uphill_steps: int = 2  # K
-    uphill_lr: float = 0.001  # η₁
-    importance_lr: float = 0.01  # η₂
+    samples: Several = 125  # stored images behind the bases
+    uphill_steps: Count = 2  # K
+    uphill_lr: NonNegative = 0.001  # η₁
+    importance_lr: NonNegative = 0.01  # η₂
     second_order: bool = True  # differentiate through the uphill gradients too
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("samples", self.samples, 2)
-        check_count("uphill_steps", self.uphill_steps)
-        check_number("uphill_lr", self.uphill_lr, 0)
-        check_number("importance_lr", self.importance_lr, 0)
-        check_flag("second_order", self.second_order)
 
     def setup(self) -> None:
         super().setup()

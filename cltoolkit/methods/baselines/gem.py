@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cltoolkit import subspace
-from cltoolkit.checks import check_count, check_number
+from cltoolkit.checks import NonNegative, Several
 from cltoolkit.methods.baselines.episodic import Episodic, flat_gradient
 
 _MAX_SWEEPS = 500
@@ -16,16 +16,9 @@ _MAX_SWEEPS = 500
 
 @dataclass
 class GEM(Episodic):
-    reference_batch: int | None = None  # images behind each old task's gradient; None for all that it has
-    margin: float = 0.5  # γ: in a conflict, at least this much of each old task's gradient is added
-    ridge: float = 1e-3  # keeps the dual problem well posed when two tasks' gradients are parallel
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.reference_batch is not None:
-            check_count("reference_batch", self.reference_batch, 2)
-        check_number("margin", self.margin, 0)
-        check_number("ridge", self.ridge, 0)
+    reference_batch: Several | None = None  # images behind each old task's gradient; None for all that it has
+    margin: NonNegative = 0.5  # γ: in a conflict, at least this much of each old task's gradient is added
+    ridge: NonNegative = 1e-3  # keeps the dual problem well posed when two tasks' gradients are parallel
 
     def corrected(self, gradient: Tensor, parameters: list[Tensor]) -> Tensor:
         memories = zip(*(column.split(self.kept) for column in self.buffer.columns[:2]), strict=True)

@@ -8,18 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import NonNegative, Positive
 from cltoolkit.trainers import Method, TrainingTask
 
 
 @dataclass
 class LwF(Method):
-    strength: float = 1.0  # λ
-    temperature: float = 2.0  # τ
-
-    def __post_init__(self) -> None:
-        check_number("strength", self.strength, 0)
-        check_number("temperature", self.temperature, 0, above=True)
+    strength: NonNegative = 1.0  # λ
+    temperature: Positive = 2.0  # τ
 
     def setup(self) -> None:
         self.seen = 0  # tasks

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import Count, Several
 from cltoolkit.methods.baselines.mas import MAS
 from cltoolkit.methods.baselines.penalty import mean_gradient_size
 from cltoolkit.trainers import TrainingTask
@@ -36,13 +36,8 @@ def with_agreement(main: Tensor, sides: Tensor) -> Tensor:
 
 @dataclass
 class MUCMAS(MAS):
-    side_heads: int = 3  # K
-    side_epochs: int = 80
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("side_heads", self.side_heads, 2)
-        check_count("side_epochs", self.side_epochs)
+    side_heads: Several = 3  # K
+    side_epochs: Count = 80
 
     def task_importance(self, task: TrainingTask) -> list[Tensor]:
         images, labels = task.sample(self.importance_samples)

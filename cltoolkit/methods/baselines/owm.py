@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import PositiveShare
 from cltoolkit.methods.baselines.preconditioner import Preconditioned, absorb
 from cltoolkit.models.inputs import input_rows, watching_inputs
 from cltoolkit.trainers import TrainingTask
@@ -15,11 +15,7 @@ _PATCH_STRIDE = 4  # neighbouring patches are nearly alike, so a convolution tak
 
 @dataclass
 class OWM(Preconditioned):
-    alpha_decay: float = 1e-3  # within each task, α falls to this share of its first value
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("alpha_decay", self.alpha_decay, 0, 1, above=True)
+    alpha_decay: PositiveShare = 1e-3  # within each task, α falls to this share of its first value
 
     def before_task(self, task: TrainingTask) -> None:
         self._steps, self._planned = 0, self.settings.epochs * -(-len(task.train) // self.settings.batch_size)

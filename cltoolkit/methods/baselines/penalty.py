@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_count, check_number
+from cltoolkit.checks import NonNegative, Several
 from cltoolkit.diagnostics.gradients import by_image, traced_pass
 from cltoolkit.methods.baselines.clipping import Clipped
 from cltoolkit.models import Network, input_rows
@@ -19,13 +19,8 @@ Scores = Callable[[Tensor, Tensor], Iterable[Tensor]]  # (logits, labels) -> one
 
 @dataclass
 class Penalty(Clipped):
-    strength: float = 1.0  # λ
-    importance_samples: int = 1000  # images behind each task's importances
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("strength", self.strength, 0)
-        check_count("importance_samples", self.importance_samples, 2)
+    strength: NonNegative = 1.0  # λ
+    importance_samples: Several = 1000  # images behind each task's importances
 
     def setup(self) -> None:
         self.importance = [torch.zeros_like(weight) for weight in self.network.shared_weights()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import Positive
 from cltoolkit.memories.summary import check_dim
 from cltoolkit.trainers import Method
 
@@ -14,10 +14,7 @@ _ROWS_PER_SOLVE = 64
 
 @dataclass
 class Preconditioned(Method):
-    alpha: float = 1.0  # the smaller, the more firmly each x is protected
-
-    def __post_init__(self) -> None:
-        check_number("alpha", self.alpha, 0, above=True)
+    alpha: Positive = 1.0  # the smaller, the more firmly each x is protected
 
     def setup(self) -> None:
         device = self.network.device

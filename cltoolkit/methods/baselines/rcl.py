@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_count, check_number
+from cltoolkit.checks import Count, NonNegative
 from cltoolkit.methods.baselines.widening import Widening
 from cltoolkit.trainers import TrainingTask
 
@@ -61,13 +61,8 @@ class Controller:
 @dataclass
 class RCL(Widening):
     growth: float = 0.04  # the most that a task may add, as a share of a layer's first width
-    trials: int = 50
-    unit_cost: float = 1e-4  # α: what a unit takes off the reward, where accuracy runs from 0 to 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("trials", self.trials)
-        check_number("unit_cost", self.unit_cost, 0)
+    trials: Count = 50
+    unit_cost: NonNegative = 1e-4  # α: what a unit takes off the reward, where accuracy runs from 0 to 1
 
     def learn(self, task: TrainingTask) -> None:
         if task.index == 0:

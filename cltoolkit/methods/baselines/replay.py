@@ -1,12 +1,12 @@
 """What the replay methods share: a buffer of old images, each with its label and its task."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import whole
 from cltoolkit.methods.baselines.clipping import Clipped
 from cltoolkit.trainers import TrainingTask
 
@@ -51,11 +51,7 @@ class Buffer:
 
 @dataclass
 class Replay(Clipped):
-    buffer_size: int = 2000  # images, for the whole benchmark
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("buffer_size", self.buffer_size, 2, MAX_BUFFER)
+    buffer_size: Annotated[int, whole(2, MAX_BUFFER)] = 2000  # images, for the whole benchmark
 
     def setup(self) -> None:
         self.buffer = Buffer(self.buffer_size, self.network.device)

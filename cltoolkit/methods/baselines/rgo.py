@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import Several
 from cltoolkit.methods.baselines.preconditioner import Preconditioned, absorb
 from cltoolkit.models.layers import InputMap
 from cltoolkit.trainers import TrainingTask
@@ -32,11 +32,8 @@ class Shuffle(InputMap):
 @dataclass
 class RGO(Preconditioned):
     alpha: float = 0.01
-    curvature_batch: int = 10  # images behind each vector u. The length of u, and so the meaning of α, depends on it.
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("curvature_batch", self.curvature_batch, 2)
+    # How many images are behind each vector u. The length of u, and so the meaning of α, depends on it.
+    curvature_batch: Several = 10
 
     def setup(self) -> None:
         super().setup()

@@ -4,10 +4,11 @@ Task t computes diag(f_t) (W + L_t R_t) h. Nothing that an old task uses trains 
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor, nn
 
-from cltoolkit.checks import check_count
+from cltoolkit.checks import whole
 from cltoolkit.methods.baselines.nodes import Nodes
 from cltoolkit.methods.baselines.task_modules import PerTask, Scale, TaskModules
 
@@ -31,10 +32,7 @@ class Rectification(nn.Module):
 
 @dataclass
 class RKR(TaskModules):
-    rank: int = 2  # K, the inner size of L R
-
-    def __post_init__(self) -> None:
-        check_count("rank", self.rank, 1, 1024)
+    rank: Annotated[int, whole(1, 1024)] = 2  # K, the inner size of L R
 
     def equip(self, nodes: Nodes) -> None:
         weight = nodes.layer.weight

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.checks import check_number
+from cltoolkit.checks import Share
 from cltoolkit.methods.baselines.units import Units, corner, make_widenable, set_weight
 from cltoolkit.trainers import Method, TrainingTask, fit
 from cltoolkit.trainers.evaluation import evaluate
@@ -21,10 +21,7 @@ from cltoolkit.trainers.evaluation import evaluate
 class Widening(Method):
     reshapes_network = True
 
-    growth: float = 0.02  # the most units that a layer may gain at once, as a share of its first width
-
-    def __post_init__(self) -> None:
-        check_number("growth", self.growth, 0, 1)
+    growth: Share = 0.02  # the most units that a layer may gain at once, as a share of its first width
 
     def setup(self) -> None:
         self._layers: list[Units] = make_widenable(self.network, self.settings.network)

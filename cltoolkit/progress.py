@@ -14,6 +14,11 @@ def progress_bar(shown: bool, **options: Any) -> Any:
     return tqdm(disable=not (shown and sys.stderr.isatty()), leave=False, **options)
 
 
+def progress(title: str, items: Any = None, **options: Any) -> Any:
+    """The same for reading and downloading. It appears only after two seconds."""
+    return progress_bar(True, iterable=items, desc=title, delay=2, **options)
+
+
 class _NotebookLine(io.StringIO):
     """One output, which each write replaces."""
 
