@@ -4,13 +4,11 @@ import math
 from typing import Any
 
 from cltoolkit.experiments.presets import PROTOCOLS, Values
-from cltoolkit.experiments.registry import METHODS
+from cltoolkit.experiments.registry import METHODS, MOVING
 from cltoolkit.models import NETWORKS
 from cltoolkit.settings import WITHOUT_BATCH_NORM, Settings, settings_of, with_settings
 
-# Under these methods an old task's activations move, so the BatchNorm statistics that were stored for it go stale.
-MOVING = ("finetune", "ewc", "mas", "muc-mas", "afec", "ags-cl", "lwf", "er", "gem", "a-gem", "fs-dgpm", "den")
-# They also move under any other method, once one of these is looser than its preset.
+# Under any method, an old task's activations move once one of these is looser than its preset.
 _LOOSER_IF_LOWER = ("epsilon", "ramp", "epsilon_shared", "epsilon_residual")
 _LOOSER_IF_HIGHER = ("zeta", "zeta_shared", "zeta_residual", "cutoff")
 

@@ -102,8 +102,11 @@ class Job:
             name: value for name, value in settings.items() if (name, value) not in migrate.ADDED_SETTINGS.items()
         }
         text = json.dumps([settings, fingerprint], sort_keys=True, default=repr)
-        digest = hashlib.sha256(text.encode()).hexdigest()[:8] + f"-{code}" * bool(code)
-        digest += "-ci" * self.class_incremental
+        digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+        if code:
+            digest += f"-{code}"
+        if self.class_incremental:
+            digest += "-ci"
         words = f"{self.benchmark_name}_{self.scale}_{self.method_name}_{digest}_seed{self.seed}"
         return re.sub(r"[^\w+-]", "-", words)
 
@@ -111,7 +114,9 @@ class Job:
     def command(self) -> str:
         """The command line that makes this run."""
         words = ["cltoolkit", "run", self.method_name, self.benchmark_name, "--scale", str(self.scale)]
-        words += ["--seed", str(self.seed)] + ["--set"] * bool(self.settings)
+        words += ["--seed", str(self.seed)]
+        if self.settings:
+            words.append("--set")
         return command_line(words + [f"{name}={_typed(value)}" for name, value in self._named(self.settings).items()])
 
     def configured(self, release: str | None = None) -> tuple[Method, Settings]:

@@ -10,7 +10,7 @@ from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
 from cltoolkit.experiments.records import SEEDS, newest_records
-from cltoolkit.experiments.registry import BASELINES
+from cltoolkit.experiments.registry import BASELINES, SLOW
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
@@ -37,7 +37,6 @@ SD_READINGS: tuple[dict[str, Any], ...] = (  # each with the history of line 10
     {"control": "by-count"},
     {"control": "printed-order"},
 )
-SLOW = ("gem", "fs-dgpm", "muc-mas", "adns", "rkr", "ccll", "apd", "den", "rcl")  # recorded with one seed
 FORGETFUL = ("a-gem",)  # tuned on five tasks, its validation BWT on twenty was below −10
 
 _RATES = (0.025, 0.05, 0.1)

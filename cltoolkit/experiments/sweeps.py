@@ -117,7 +117,8 @@ def sweep(
             try:
                 report.results.append(load_result(folder / f"{name}.json"))
                 report.skipped += name in done_before
-                report.checkpoints += [folder / f"{name}.ckpt"] * keep_models
+                if keep_models:
+                    report.checkpoints.append(folder / f"{name}.ckpt")
             except (OSError, ValueError) as error:
                 failures[name] = f"{error} It was left as it is; delete it to run this job again."
         if name in failures:
@@ -171,7 +172,8 @@ def _work_through(
                             waiting.appendleft(name)
                         else:
                             failures[name] = f"{type(error).__name__}: {error}"
-                            failures[name] += _WHY_WORKERS_DIE * isinstance(error, BrokenExecutor)
+                            if isinstance(error, BrokenExecutor):
+                                failures[name] += _WHY_WORKERS_DIE
                             bar.update()
                         continue
                     unwritten.pop(name, None)

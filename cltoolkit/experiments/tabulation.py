@@ -53,7 +53,7 @@ def _identity(run: Result) -> dict[str, Any]:
     place = {"method": run.method, "benchmark": run.benchmark, "scale": run.scale, "tasks": len(run.tasks)}
     made_by = {"data": run.provenance.get("fingerprint"), "code": run.provenance.get("code")}
     origin = "recorded" if run.origin == "recorded" else "your runs"
-    scenario = "task given" + "; and not, in class_incremental_acc" * (run.class_incremental_acc is not None)
+    scenario = "task given" if run.class_incremental_acc is None else "task given; and not, in class_incremental_acc"
     return run.settings | place | made_by | {"origin": origin, "scenario": scenario}
 
 

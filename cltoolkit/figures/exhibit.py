@@ -50,7 +50,7 @@ class Exhibit:
                 origin += statistics_label([run for runs in found.values() for run in runs])
                 if any(len(runs) > 1 for runs in found.values()):
                     origin += "; shaded: range over seeds"
-                stand_in = [derived.NOTE] * any(runs.derived for runs in found.values())
+                stand_in = [derived.NOTE] if any(runs.derived for runs in found.values()) else []
                 made.note("\n".join([origin, *stand_in, *self._cautions(found, source), *data]))
                 return made
         notes = [f"Ours: {origin}.", *made.notes, *data]

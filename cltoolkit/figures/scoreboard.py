@@ -73,7 +73,12 @@ def scoreboard(found: Found) -> Table:
             used += groups
 
     notes = [f"On {some.place}, unless the claim names another benchmark.", RULE]
-    notes += [_SECOND_LOOK] * (shipped and any(len(runs) == len(MORE_SEEDS) for runs in used))
-    notes += ["The rows at paper scale are from recorded runs of the papers' protocol."] * any(full.values())
-    notes += [f"Where it has no run, {derived.NOTE}."] * any(runs.derived for runs in used)
+    if shipped and any(len(runs) == len(MORE_SEEDS) for runs in used):
+        notes.append(_SECOND_LOOK)
+    if any(full.values()):
+        notes.append("The rows at paper scale are from recorded runs of the papers' protocol.")
+    if any(runs.earlier for runs in used):
+        notes.append("Settings in brackets are those of an earlier preset, under which those runs were made.")
+    if any(runs.derived for runs in used):
+        notes.append(f"Where it has no run, {derived.NOTE}.")
     return Table(["Claim", "Measured as", "True if", "Published", "Ours", "Pairs × tasks", "Verdict"], rows, notes)

@@ -111,7 +111,8 @@ class Source:
 
     def jobs(self, need: Need) -> list[Job]:
         benchmark, settings = _STAND_INS[need.benchmark] if self.scale == "quick" else (need.benchmark, {})
-        benchmark += "-small" * self._is_small(need.benchmark)
+        if self._is_small(need.benchmark):
+            benchmark += "-small"
         settings = {**settings, **need.settings, "epochs": self.epochs}
         if need.timed and self.scale != "paper":
             settings["tasks"] = _TIMED_TASKS
@@ -164,13 +165,13 @@ class Source:
     def place(self, benchmark: str) -> str:
         if self.scale == "quick":
             return f"{_STAND_INS[benchmark][0]} (for {TITLES[benchmark]})"
-        return TITLES[benchmark] + " (ours: small)" * self._is_small(benchmark)
+        return f"{TITLES[benchmark]} (ours: small)" if self._is_small(benchmark) else TITLES[benchmark]
 
     def data_notes(self, found: Iterable[Runs]) -> list[str]:
         """What to know of the small benchmarks among these runs."""
         used = {run.benchmark for runs in found for run in runs}
         notes = [note for benchmark, note in _SMALL.items() if f"{benchmark}-small" in used]
-        return notes + [_OUR_COPIES] * (bool(notes) and self.folder == RECORDS)
+        return [*notes, _OUR_COPIES] if notes and self.folder == RECORDS else notes
 
     def describe(self, found: Iterable[Runs]) -> str:
         """Such as "recorded, laptop scale, 3 seeds; task given"."""

@@ -6,6 +6,8 @@ from typing import Any
 import seaborn as sns
 from cycler import cycler
 
+from cltoolkit.experiments.registry import NAMED
+
 _BLUE, _ORANGE, _GREEN, _RED, _PINK, _BROWN, _, _GREY, _, _SKY = sns.color_palette("colorblind").as_hex()
 _WINE, _INDIGO, _TEAL = "#882255", "#332288", "#225555"
 
@@ -21,43 +23,8 @@ SPACES = {"shared": ("I", SHARED), "residual": ("R", RESIDUAL)}  # by their name
 ACCURACY_MAP = "cividis"
 SIGNED_MAP = sns.blend_palette([_WINE, "white", "#004c6d"], as_cmap=True)  # negative, zero, positive
 
-# A family shares a colour. Space Decoupling on top of a method keeps its marker, and dashes its line.
-_METHODS: dict[str, tuple[str, str, Any]] = {
-    "finetune": (_RED, "X", "-"),
-    "gpm": (_SKY, "s", "-"),
-    "dualgpm": (_BLUE, "o", "-"),
-    "api": (_GREEN, "^", "-"),
-    "api-gpm": (_GREEN, "<", "-."),
-    "api-equal": (_GREEN, "v", ":"),
-    "trgp": (_ORANGE, "D", "-"),
-    "adam-nscl": (_PINK, "P", "-"),
-    "gpm+sd": (_WINE, "s", "--"),
-    "api+sd": (_WINE, "^", "--"),
-    "trgp+sd": (_WINE, "D", "--"),
-    "adam-nscl+sd": (_WINE, "P", "--"),
-    "sgp": (_SKY, "X", ":"),
-    "api+sgp": (_GREEN, "*", ":"),
-    "joint": (INK, "*", "-"),
-    "ewc": (_BROWN, "o", "-."),
-    "mas": (_BROWN, "s", ":"),
-    "muc-mas": (_BROWN, "X", "-."),
-    "lwf": (_BROWN, "^", ":"),
-    "afec": (_BROWN, "D", "-."),
-    "ags-cl": (_BROWN, "v", (0, (6, 3))),
-    "er": (_GREY, "h", "-"),
-    "gem": (_GREY, "p", "--"),
-    "a-gem": (_GREY, ">", ":"),
-    "owm": (_INDIGO, "d", "-"),
-    "rgo": (_INDIGO, "H", "--"),
-    "fs-dgpm": (_INDIGO, "<", ":"),
-    "connector": (_INDIGO, "8", "-."),
-    "adns": (_INDIGO, "P", ":"),
-    "rkr": (_TEAL, "D", ":"),
-    "ccll": (_TEAL, "s", (0, (6, 3))),
-    "apd": (_TEAL, "P", "-."),
-    "den": (_TEAL, "v", "-"),
-    "rcl": (_TEAL, "o", (0, (6, 3))),
-}
+_COLOURS = {"blue": _BLUE, "orange": _ORANGE, "green": _GREEN, "red": _RED, "pink": _PINK, "brown": _BROWN}
+_COLOURS |= {"grey": _GREY, "sky": _SKY, "wine": _WINE, "indigo": _INDIGO, "teal": _TEAL, "ink": INK}
 _OTHER_COLOURS, _OTHER_MARKERS = (INK, "#999933", "#aa4499"), "hp>dHosv"
 
 THEME: dict[Any, Any] = {
@@ -84,6 +51,9 @@ THEME: dict[Any, Any] = {
 
 def method_style(method: str) -> dict[str, Any]:
     """A method's colour, marker and line style, as keywords for `axes.plot`. Any name has one, always the same."""
+    if method in NAMED:
+        colour, marker, line = NAMED[method].look
+        return {"color": _COLOURS[colour], "marker": marker, "linestyle": line}
     number = zlib.crc32(method.encode())
-    other = _OTHER_COLOURS[number % len(_OTHER_COLOURS)], _OTHER_MARKERS[number % len(_OTHER_MARKERS)], ":"
-    return dict(zip(("color", "marker", "linestyle"), _METHODS.get(method, other), strict=True))
+    colour, marker = _OTHER_COLOURS[number % len(_OTHER_COLOURS)], _OTHER_MARKERS[number % len(_OTHER_MARKERS)]
+    return {"color": colour, "marker": marker, "linestyle": ":"}

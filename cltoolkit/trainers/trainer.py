@@ -205,7 +205,7 @@ class Trainer:
             yield
         except DivergenceError as error:
             chosen = ", ".join(f"{name}={value!r}" for name, value in self.suspects.items())
-            first = f" Suspect first what you chose: {chosen}." * bool(chosen)
+            first = f" Suspect first what you chose: {chosen}." if chosen else ""
             error.args = (f"{error}{first} Lower lr (now {self.settings.lr:g}), and check that the images are finite.",)
             raise
 

@@ -9,7 +9,7 @@ import pytest
 
 import cltoolkit as cl
 from cltoolkit import cli, figures
-from cltoolkit.experiments.records import RECORDS
+from cltoolkit.experiments.records import RECORDS, as_recorded, records_of
 from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.studies import FORGETFUL, STUDIES
 from cltoolkit.figures.published import published
@@ -37,9 +37,9 @@ def mean(method, score):
 
 
 def test_the_records_are_the_studies_and_what_the_figures_show():
-    declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
+    declared = {f"{as_recorded(job).name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values()]
-    shown = {f"{job.name}.json" for need in needs for job in figures.Source().jobs(need)}
+    shown = {f"{as_recorded(job).name}.json" for need in needs for job in figures.Source().jobs(need)}
     shipped = {path.name for path in RECORDS.glob("*.json")}
     assert declared <= shipped <= declared | shown
     for name in shipped - declared:
@@ -52,7 +52,9 @@ def test_the_records_are_the_studies_and_what_the_figures_show():
 def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine():
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values() if need.timed]
     jobs = [job for need in needs for job in figures.Source().jobs(need)]
-    assert {path.name for path in (RECORDS / TIMED).iterdir()} == {f"{job.name}.json" for job in jobs}
+    assert {path.name for path in (RECORDS / TIMED).iterdir()} == {
+        f"{as_recorded(job, RECORDS / TIMED).name}.json" for job in jobs
+    }
     runs = [cl.load_result(path) for path in (RECORDS / TIMED).iterdir()]
     ((_, commit),) = {(run.provenance["hardware"], run.provenance["commit"]) for run in runs}
     assert "+changes" not in commit
@@ -60,13 +62,13 @@ def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine(
 
 def test_every_run_that_a_laptop_figure_needs_has_a_record():
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values()]
-    assert [need for need in needs if not figures.Source().results(need)] == []
+    assert [need for need in needs if not figures.Source().runs(need, "")] == []
 
 
 def test_the_projection_methods_have_all_their_seeds_in_every_laptop_figure():
     source, needs = figures.Source(), [each.needs("laptop").values() for each in figures.EXHIBITS.values()]
     own = [need for group in needs for need in group if need.method not in BASELINES]
-    assert [need for need in own if len(source.results(need)) != len(source.jobs(need))] == []
+    assert [need for need in own if len(source.runs(need, "")) != len(source.jobs(need))] == []
 
 
 def test_the_superclass_preset_is_its_best_schedule_on_validation_data():
@@ -120,16 +122,18 @@ def test_laptop_api_beats_dualgpm_without_forgetting():
 
 @pytest.mark.parametrize("method", ["dualgpm", "api"])  # gpm+sd is not: docs/results.md has its gap
 def test_at_paper_scale_split_cifar_is_near_the_published_numbers(method):
-    (run,) = cl.recorded(method, CIFAR, "paper")
+    (run,) = records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
     assert run.acc > published("api", 1, method, "acc") - 1.5
     assert run.bwt == pytest.approx(published("api", 1, method, "bwt"), abs=1)
     assert run.memory.mean() / 1e6 == pytest.approx(published("api", 9, method, "mean_memory"), rel=0.15)
 
 
-def test_at_paper_scale_api_with_and_without_sgp_begin_alike():
-    """Until a task is remembered they are one algorithm, so equal rounding gives equal numbers."""
-    plain, scaled = (run.tasks[0] for run in cl.study("scaled-headline", CIFAR))
-    assert all(plain[name] == scaled[name] for name in ("epochs", "loss", "gradient_norm", "accuracy"))
+def test_sd_stores_about_what_its_base_does_and_adam_nscl_protects_less_with_it():
+    for base in ("gpm", "trgp"):
+        for plain, decoupled in zip(*(cl.recorded(name, CIFAR) for name in (base, f"{base}+sd")), strict=True):
+            assert decoupled.memory.mean() <= 1.1 * plain.memory.mean()
+    for plain, decoupled in zip(*(cl.recorded(name, CIFAR) for name in ("adam-nscl", "adam-nscl+sd")), strict=True):
+        assert decoupled.ranks[-1].sum() < plain.ranks[-1].sum()
 
 
 @pytest.mark.parametrize("method", BASELINES)

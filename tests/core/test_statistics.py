@@ -12,7 +12,6 @@ from torch import nn
 
 import cltoolkit as cl
 from cltoolkit import plots
-from cltoolkit.experiments.following import MOVING
 from cltoolkit.methods import Projection
 from cltoolkit.trainers import evaluate
 
@@ -76,7 +75,7 @@ def test_a_run_with_refreshed_statistics_resumes_exactly(method):
 @pytest.mark.parametrize(
     ("method", "settings", "norm"),
     [
-        *((method, {}, "batch") for method in MOVING),
+        *((method, {}, "batch") for method in ("finetune", "ewc", "mas", "afec", "lwf", "er", "den")),
         ("dualgpm", {}, "stored"),
         ("dualgpm", {"epsilon": 0.99}, "stored"),
         ("dualgpm", {"epsilon": 0.9}, "batch"),

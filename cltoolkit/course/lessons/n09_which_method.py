@@ -14,19 +14,13 @@ from torch import Tensor
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
-from cltoolkit.experiments import recorded, study
+from cltoolkit.experiments import recorded, registry, study
 from cltoolkit.experiments.records import SEEDS
 from cltoolkit.plots.accuracy import draw_matrix
 from cltoolkit.results import Result
 
 FAMILIES = {
-    "references": ("finetune", "joint"),
-    "penalties and distillation": ("ewc", "mas", "muc-mas", "afec", "ags-cl", "lwf"),
-    "replay": ("er", "gem", "a-gem"),
-    "soft projection": ("owm", "rgo", "sgp", "fs-dgpm", "connector"),
-    "hard projection": ("gpm", "dualgpm", "adam-nscl", "adns", "gpm+sd"),
-    "private parameters": ("api", "api+sgp", "trgp", "trgp+sd"),
-    "growth with no projection": ("rkr", "ccll", "apd", "den", "rcl"),
+    family: tuple(name for name, row in registry.NAMED.items() if row.family == family) for family in registry.FAMILIES
 }
 _REMARK: dict[str, Any] = {"ha": "right", "color": plots.WARNING, "fontsize": 9}
 
