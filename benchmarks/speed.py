@@ -22,7 +22,7 @@ from cltoolkit.data import Benchmark, Split
 from cltoolkit.data.fashion import split_fashion
 from cltoolkit.devices import choose_device, full_precision, hardware_name
 from cltoolkit.trainers import Trainer
-from cltoolkit.trainers.schedule import make_optimizer
+from cltoolkit.trainers.method import make_optimizer
 
 
 def race(contestants: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, float]:

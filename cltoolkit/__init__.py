@@ -15,11 +15,11 @@ from cltoolkit.experiments import (
     sweep,
     table,
 )
-from cltoolkit.files import FileFormatError
 from cltoolkit.guard import Guard, protect
 from cltoolkit.memories import GPM, Decoupling, DualGPM, SpaceDecoupling
 from cltoolkit.methods import added_channels
 from cltoolkit.results import Result, load_result
+from cltoolkit.storage import FileFormatError
 from cltoolkit.trainers import DivergenceError, Method
 from cltoolkit.version import __version__
 

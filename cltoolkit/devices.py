@@ -5,7 +5,7 @@ import shutil
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,38 +15,45 @@ import torch
 from cltoolkit.checks import check_name
 
 OTHER_BUILD = "To use it, install a build of PyTorch that supports it; pytorch.org lists them."
+_FREE_THE_CARD = "If it is full or busy, shut down the other kernels and programs that use it."
+_ACCELERATORS = {"cuda": torch.cuda, "mps": torch.mps}
 _random_stream = threading.RLock()  # torch has one stream a process, so runs on several threads take turns
 
 
-def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The device of this name. "auto" takes the first that can compute: a CUDA GPU, Apple's MPS, or the CPU."""
+def candidates(name: str | torch.device) -> list[torch.device]:
+    """The GPUs that this name may mean, without using any. "auto" leaves Apple's out, since none has been proved."""
     kind, colon, index = str(name).partition(":")
     check_name("device", kind, ["auto", "cuda", "mps", "cpu"])
-    present = [gpu for gpu in gpus() if kind in ("auto", gpu.type)]
-    if kind == "cpu" and index in ("", "0"):
-        return torch.device("cpu")
-    if colon:
-        present = [gpu for gpu in present if index == str(gpu.index)]
-    if not present and kind != "auto":
+    present = [
+        gpu for gpu in gpus() if gpu.type == kind.replace("auto", "cuda") and (not colon or index == str(gpu.index))
+    ]
+    if not present and str(name) not in ("auto", "cpu", "cpu:0"):
         raise ValueError(f"PyTorch finds no device {str(name)!r} here. Use device='auto' to take the best one present.")
+    return present
 
-    usual = torch.device(present[0].type) if present and not colon else None  # the user may have set the current GPU
-    faults = []
-    for device in [usual, *present] if usual else present:
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """The device of this name. "auto" takes the first CUDA GPU that can compute, or else the CPU."""
+    present, faults = candidates(name), []
+    if present and ":" not in str(name):  # the user may have set the current GPU
+        present.insert(0, torch.device(present[0].type))
+    for device in present:
         if not (fault := fault_of(device)):
             return device
         faults.append(fault)
-    if kind != "auto":
-        raise ValueError(f"{faults[0]} {OTHER_BUILD} Or pass device='cpu'.")
+    if faults and name != "auto":
+        raise ValueError(f"{faults[0]} Or pass device='cpu'.")
     if faults:
-        warnings.warn(f"{faults[0]} The CPU takes its place. {OTHER_BUILD}", stacklevel=1)  # so Python shows it once
+        warnings.warn(f"{faults[0]} For now the CPU takes its place.", stacklevel=1)  # so Python shows it once
     return torch.device("cpu")
 
 
 def why_no_gpu() -> str:
     """Why "auto" takes the CPU, as the end of a sentence."""
+    if candidates("auto"):
+        return "the GPU cannot be used"
     if gpus():
-        return "this PyTorch cannot compute on the GPU"
+        return "Apple's GPUs are untested, and are taken only with device='mps'"
     if shutil.which("nvidia-smi"):
         return f"this PyTorch {'cannot use the NVIDIA driver' if torch.version.cuda else 'is built without CUDA'}"
     return "PyTorch finds no GPU"
@@ -59,11 +66,13 @@ def gpus() -> list[torch.device]:
 
 
 def fault_of(device: torch.device) -> str | None:
-    """Why PyTorch cannot compute there. A driver and a card may be present, and the build have no kernels for it."""
+    """Why PyTorch cannot compute there, and what would help."""
     try:
         torch.ones(1, device=device).add(1).item()
     except (RuntimeError, AssertionError) as error:
-        return f"This PyTorch cannot compute on {hardware_name(device)} ({str(error).strip().splitlines()[0]})."
+        cause = str(error).strip().splitlines()[0]
+        cure = OTHER_BUILD if "no kernel image" in cause else _FREE_THE_CARD
+        return f"This PyTorch cannot compute on {hardware_name(device)} ({cause}). {cure}"
     return None
 
 
@@ -92,11 +101,17 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
     TF32 keeps ten bits of each operand, so a step would lean into the protected space by about 10⁻⁴.
     """
-    with ExitStack() as restoring:
-        for owner, name, value in _cuda_switches() if device.type == "cuda" else ():
-            restoring.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+    switches, users = _cuda_switches() if device.type == "cuda" else [], []
+    for owner, name, _ in switches:
+        with suppress(RuntimeError):  # an older switch cannot be read once the user has set a newer one against it
+            users.append((owner, name, getattr(owner, name)))
+    try:
+        for switch in switches:
+            setattr(*switch)
         yield
+    finally:
+        for switch in users:
+            setattr(*switch)
 
 
 def precision_facts(device: torch.device) -> dict[str, Any]:
@@ -109,21 +124,34 @@ def precision_facts(device: torch.device) -> dict[str, Any]:
     return {"matmul_precision": precision}
 
 
+class _Matmul:
+    """The older switch for products. Unlike `matmul.allow_tf32`, it tells "medium" from "high"."""
+
+    precision = property(
+        lambda _: torch.get_float32_matmul_precision(), lambda _, value: torch.set_float32_matmul_precision(value)
+    )
+
+
 def _cuda_switches() -> list[tuple[Any, str, object]]:
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    switches: list[tuple[Any, str, object]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
-    if hasattr(cudnn, "conv"):  # from PyTorch 2.9
-        return [*switches, (cudnn.conv, "fp32_precision", "ieee"), (matmul, "fp32_precision", "ieee")]
-    return [*switches, (cudnn, "allow_tf32", False), (matmul, "allow_tf32", False)]
+    """From 2.9, PyTorch has two sets, and raises if they disagree. An older one also sets the newer, so it is first."""
+    backends, cudnn = torch.backends, torch.backends.cudnn
+    older = [(cudnn, "deterministic", True), (cudnn, "benchmark", False), (cudnn, "allow_tf32", False)]
+    parts = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(cudnn, "conv") else ()
+    return [*older, (_Matmul(), "precision", "highest"), *((part, "fp32_precision", "ieee") for part in parts)]
+
+
+def random_state(device: torch.device) -> list[torch.Tensor]:
+    """That of the CPU's stream, and of the device's if it has its own."""
+    accelerator = _ACCELERATORS.get(device.type)
+    return [torch.get_rng_state(), *([accelerator.get_rng_state(device)] if accelerator else [])]
 
 
 @contextmanager
 def own_random_stream(device: torch.device, *seed: int) -> Iterator[None]:
     """Put torch's random state back on leaving. With `seed`, also start from a state that depends on it alone."""
-    accelerator = {"cuda": torch.cuda, "mps": torch.mps}.get(device.type)
+    accelerator = _ACCELERATORS.get(device.type)
     with _random_stream:
-        cpu_state = torch.get_rng_state()
-        device_state = accelerator.get_rng_state(device) if accelerator else None
+        states = random_state(device)
         try:
             if seed:
                 number = int(np.random.SeedSequence([len(seed), *seed]).generate_state(1)[0])
@@ -132,6 +160,6 @@ def own_random_stream(device: torch.device, *seed: int) -> Iterator[None]:
                     accelerator.set_rng_state(torch.Generator(device).manual_seed(number).get_state(), device)
             yield
         finally:
-            torch.set_rng_state(cpu_state)
+            torch.set_rng_state(states[0])
             if accelerator:
-                accelerator.set_rng_state(device_state, device)
+                accelerator.set_rng_state(states[1], device)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import cltoolkit as cl
+from cltoolkit.data.public import where_found
 from cltoolkit.data.sources import DATA_SETS
-from cltoolkit.data.store import where_found
 from cltoolkit.devices import OTHER_BUILD, choose_device, fault_of, gpus, hardware_name, why_no_gpu
-from cltoolkit.files import cache_folder, make_folder
 from cltoolkit.lab import NO_JUPYTERLAB
+from cltoolkit.storage import cache_folder, make_folder
 
 _NEEDED = ("torch", "torchvision", "numpy", "matplotlib", "seaborn", "ipywidgets")
 _REINSTALL = "Install the course again, in a fresh environment, as the README says."
@@ -70,14 +70,13 @@ def _versions() -> Iterator[Finding]:
 def _device(name: str) -> Iterator[Finding]:
     with warnings.catch_warnings(action="ignore"):  # a GPU that cannot compute gets a finding of its own
         device = choose_device(name)
-    reasons = {"cuda": "a CUDA GPU is the first choice", "mps": "there is an Apple GPU", "cpu": why_no_gpu()}
+    reasons = {"cuda": "a CUDA GPU is the first choice", "cpu": why_no_gpu()}
     reason = reasons[device.type] if name == "auto" else "you asked for it"
     yield Finding("ok", f"Device {device} ({hardware_name(device)}), since {reason}.")
-    faults = [fault for gpu in gpus() if (fault := fault_of(gpu))]
+    for fault in filter(None, map(fault_of, gpus())):
+        yield Finding("note", fault, "The course runs without it.")
     if not gpus() and shutil.which("nvidia-smi"):
-        faults.append(f"There seems to be an NVIDIA GPU, but {why_no_gpu()}.")
-    for fault in faults:
-        yield Finding("note", fault, f"{OTHER_BUILD} The course runs without it.")
+        yield Finding("note", f"There seems to be an NVIDIA GPU, but {why_no_gpu()}.", OTHER_BUILD)
 
 
 def _data() -> Iterator[Finding]:
@@ -110,6 +109,9 @@ def _widgets() -> Iterator[Finding]:
         yield Finding("problem", text, "python -m pip install --upgrade ipywidgets jupyterlab_widgets")
         return
     yield Finding("ok", f"Widgets can show: JupyterLab {lab} has their extension, {extension}.")
+    if lab.startswith(("4.4.", "4.5.", "4.6.")) and int((_version("ipykernel") or "0").split(".")[0]) >= 7:
+        text = "In this JupyterLab, the Interrupt button cannot stop an explorer's Train button."
+        yield Finding("note", text, "Wait for the run, or restart the kernel. JupyterLab 4.7 can interrupt it.")
 
     from jupyter_client.kernelspec import KernelSpecManager
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cltoolkit.files import make_folder, write_atomically
+from cltoolkit.storage import make_folder, write_atomically
 
 NO_JUPYTERLAB = "JupyterLab is not installed for this Python. Add it with: python -m pip install jupyterlab"
 _PACKAGE = Path(__file__).parent
@@ -49,7 +49,8 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise FileNotFoundError(f"The notebooks are in {folder}, but {NO_JUPYTERLAB}")
     first = min(path.name for path in course_folder("notebooks").glob("*.ipynb"))
-    command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}", *options]
+    # -P keeps the student's own files, such as a random.py, from being imported in place of Python's.
+    command = [sys.executable, "-P", "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}", *options]
     with subprocess.Popen(command, cwd=folder) as server:
         while True:
             try:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from cltoolkit import subspace
-from cltoolkit.files import FileFormatError
+from cltoolkit.storage import FileFormatError
 
 # A setting that a stored run lacks was added since, and the run behaved as it does with this value.
 ADDED_SETTINGS: dict[str, Any] = {"history": "sum", "start": "zero"}
@@ -51,12 +51,35 @@ def is_earlier(provenance: dict[str, Any]) -> bool:
     return str(provenance.get("begun_by", provenance.get("cltoolkit"))).rpartition(".")[0] in PRESETS
 
 
+def on_corrected_reading(saved: Any, benchmark: Any) -> str:
+    """Why an earlier release's result may be of the same table as `benchmark`, and yet have another fingerprint."""
+    other_data = saved.provenance.get("fingerprint") != benchmark.fingerprint
+    if not (other_data and is_earlier(saved.provenance) and benchmark.input_kind == "vectors"):
+        return ""
+    return (
+        "An earlier release began it. Tables with equal rows or large offsets are now read more exactly, so if yours "
+        "is unchanged, that is why this run cannot go on. "
+    )
+
+
 def result(settings: dict[str, Any], tasks: list[dict[str, Any]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """A result's settings and measurements, with those that were added after it was made."""
     added = {name: ADDED_SETTINGS[name] for name, beside in _ADDED_BESIDE.items() if beside <= settings.keys()}
     # FS-DGPM did not record how many vectors it stores, which is one for each protected dimension.
     tasks = [{"stored": task["ranks"]} | task if "ranks" in task else task for task in tasks]
     return settings | {name: value for name, value in added.items() if name not in settings}, tasks
+
+
+def outline(state: dict[str, Any], saved: Any, benchmark: Any, source: object) -> dict[str, Any]:
+    """A checkpoint's description of its data. Release 0.1 stored none, so it is taken from the benchmark."""
+    if "data" in state:
+        return state["data"]
+    if benchmark is None or benchmark.fingerprint != saved.provenance.get("fingerprint"):
+        raise ValueError(
+            f"{source} is from release 0.1, and does not describe its inputs and labels. "
+            f"Pass the benchmark {saved.benchmark!r}, exactly as it was trained on, as benchmark=."
+        )
+    return benchmark.outline._asdict()
 
 
 def guard(state: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from cltoolkit import migrate
 from cltoolkit.checks import check_name
-from cltoolkit.files import FileFormatError, check_header, header, write_or_rescue
 from cltoolkit.settings import WITHOUT_BATCH_NORM, plain
+from cltoolkit.storage import FileFormatError, check_header, header, write_or_rescue
 
 FORMAT_VERSION = 1
 _RAGGED = {"accuracy", "validation", "spectrum", "angles"}  # their lengths vary, so they make no table
@@ -50,6 +50,8 @@ class Result:
         scores = f": ACC {self.acc:.1f} %, BWT {self.bwt:+.1f}" if self.tasks else ""
         if self.class_incremental_acc is not None:
             scores += f" with the task given; ACC {self.class_incremental_acc:.1f} % without"
+        if share := self.provenance.get("held_share"):
+            scores += f"; {share:.0%} of the network cannot be protected, and is held after task 1"
         scale = f"{self.scale} preset of {self.provenance['preset']}" if "preset" in self.provenance else self.scale
         return f"{self.method} on {self.benchmark} ({self.origin}, {scale}, seed {self.seed}, {count}){scores}"
 

@@ -27,7 +27,7 @@ import torch  # noqa: E402
 
 from cltoolkit.devices import choose_device, hardware_name  # noqa: E402
 from cltoolkit.experiments.executors import available_cores  # noqa: E402
-from cltoolkit.files import write_atomically  # noqa: E402
+from cltoolkit.storage import write_atomically  # noqa: E402
 from cltoolkit.trainers.provenance import commit  # noqa: E402
 
 

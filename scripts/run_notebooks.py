@@ -17,7 +17,7 @@ from nbformat import NotebookNode
 
 from cltoolkit.cli.options import path as path_option
 from cltoolkit.course import asleep
-from cltoolkit.files import write_atomically
+from cltoolkit.storage import write_atomically
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = ROOT / "notebooks"

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import cltoolkit as cl
+from cltoolkit.experiments.comparing import Effect, paired
 from cltoolkit.experiments.records import as_recorded, departures, records_of
-from cltoolkit.experiments.studies import BASES, CANDIDATES, headline
-from cltoolkit.figures.effects import Effect, paired
+from cltoolkit.experiments.studies import BASES, CANDIDATES
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
@@ -95,7 +95,7 @@ def statistics() -> str:
 
 def at_paper_scale() -> str:
     rows = []
-    for job in (*headline(SUPER), *headline(CIFAR)):
+    for job in (*STUDIES["headline"](SUPER), *STUDIES["headline"](CIFAR)):
         runs, earlier = at_full_scale(job)
         for run in runs:
             made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"

@@ -26,6 +26,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -290,6 +291,7 @@ def simulated_gpu(count: int = 1, tf32: bool = False) -> Iterator[SimulatedGPU]:
         "set_device": lambda device: setattr(gpu, "current", gpu.resolve(device).index),
         "get_device_name": lambda device=None: "Simulated GPU",
         "get_device_capability": lambda device=None: (9, 0),
+        "get_device_properties": lambda device=None: SimpleNamespace(name="Simulated GPU", total_memory=80 * 10**9),
         "get_arch_list": lambda: ["sm_90"],
         "get_rng_state": lambda device=None: stream(device).get_state(),
         "set_rng_state": lambda state, device=None: stream(device).set_state(state),

@@ -8,7 +8,7 @@ import cltoolkit as cl
 from cltoolkit.checks import check_name
 from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
-from cltoolkit.files import check_writable, make_folder
+from cltoolkit.storage import check_writable, make_folder
 
 
 def _figures(options: argparse.Namespace) -> int:

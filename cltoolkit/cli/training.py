@@ -12,7 +12,7 @@ from cltoolkit.checks import check_name
 from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
-from cltoolkit.files import check_writable
+from cltoolkit.storage import check_writable
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -41,7 +41,7 @@ def _sweep(options: argparse.Namespace) -> int:
 def _study(options: argparse.Namespace) -> int:
     if not options.names:
         for name, study in STUDIES.items():
-            print(f"{name:22}{study.__doc__}")
+            print(f"{name:22}{study.text}")
         return 0
     for name in options.names:
         check_name("study", name, STUDIES)
@@ -49,6 +49,8 @@ def _study(options: argparse.Namespace) -> int:
     jobs = [job for name in options.names for job in STUDIES[name](options.benchmark)]
     if options.seeds:
         jobs = [replace(job, seed=seed) for seed in options.seeds for job in jobs]  # a sweep makes each once
+    if options.record:  # a record stays valid when the code moves on, and a sweep would make it again
+        jobs = [job for job in jobs if not (RECORDS / f"{job.name}.json").exists()]
     return _run_jobs(jobs, options)
 
 

@@ -1,11 +1,9 @@
 """Data sets, and the benchmarks cut from them."""
 
 from cltoolkit.data.benchmark import Benchmark, Split, Task
-from cltoolkit.data.catalogue import BENCHMARKS, load
+from cltoolkit.data.catalogue import BENCHMARKS, describe, load
 from cltoolkit.data.fashion import fashion_sample, permuted_fashion, rotated_fashion
-from cltoolkit.data.own import from_arrays, from_datasets, from_folder
-from cltoolkit.data.own_tasks import from_tasks
-from cltoolkit.data.summary import describe
+from cltoolkit.data.own import from_arrays, from_datasets, from_folder, from_tasks
 
 __all__ = [
     "BENCHMARKS",

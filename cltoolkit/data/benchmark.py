@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Batch = tuple[Tensor, Tensor]  # normalised float images (n, channels, height, width), and labels (n,)
+Label = str | int | float  # as the user gave it; True and False count as numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,10 @@ class Task:
     class_names: tuple[str, ...]
     train: Split
     test: Split
-    labels: tuple[int | str, ...] = ()  # each class's label in the user's data, where that is not its name
+    labels: tuple[Label, ...] = ()  # each class's label in the user's data, where that is not its name
 
     @property
-    def own_labels(self) -> tuple[int | str, ...]:
+    def own_labels(self) -> tuple[Label, ...]:
         return self.labels or tuple(map(str, self.class_names))
 
 
@@ -72,6 +75,27 @@ class Reading:
     channels: str | None = None  # "first" or "last", if the user said
     scales: dict[str, tuple[float, float]] = field(default_factory=dict)  # black and white of deep images
     columns: tuple[str, ...] = ()  # of a table of features
+    offsets: tuple[float, ...] = ()  # taken off its columns before they became float32, if any needed that
+
+
+class Outline(NamedTuple):
+    """What a network needs to know of its benchmark. It holds no image, and a checkpoint stores it."""
+
+    shape: tuple[int, ...]
+    bytes: bool  # whether the inputs are uint8
+    range: tuple[float, float]  # of the first task's training inputs
+    reading: dict[str, Any]  # the fields of a `Reading`
+    tasks: list[tuple[str, tuple[Label, ...], Tensor, Tensor]]  # each one's name, labels, mean and std
+
+    @property
+    def class_counts(self) -> tuple[int, ...]:
+        return tuple(len(labels) for _, labels, _, _ in self.tasks)
+
+    def probe(self) -> Tensor:
+        """A fixed batch of noise that a network can take for inputs: within their range, if they are not normalised."""
+        (_, _, mean, std), random, shape = self.tasks[0], np.random.RandomState(0), (11, *self.shape)
+        as_given = not mean.any() and bool((std == 1).all())
+        return torch.from_numpy(random.uniform(*self.range, shape) if as_given else random.randn(*shape)).float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +126,13 @@ class Benchmark:
     @cached_property
     def class_counts(self) -> tuple[int, ...]:
         return tuple(len(task.class_names) for task in self.tasks)
+
+    @cached_property
+    def outline(self) -> Outline:
+        inputs = self.tasks[0].train.images
+        extremes = float(inputs.min()), float(inputs.max())
+        tasks = [(task.name, task.own_labels, task.train.mean, task.train.std) for task in self.tasks]
+        return Outline(self.input_shape, inputs.dtype == torch.uint8, extremes, asdict(self.reading), tasks)
 
     @cached_property
     def fingerprint(self) -> str:

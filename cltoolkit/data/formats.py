@@ -13,11 +13,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from cltoolkit.data import folders, layout
-from cltoolkit.data.classes import check_same_classes, some
+from cltoolkit.data import layout
+from cltoolkit.data.inputs import Decoder, read_sides
 from cltoolkit.data.labelled import Labelled
-from cltoolkit.data.pixels import read_image
-from cltoolkit.progress import progress
+from cltoolkit.data.labels import check_same_classes, some
 
 
 class Content(NamedTuple):
@@ -38,22 +37,13 @@ def parquet(content: Content, *files: Path) -> Splits:
     """Hugging Face's shards: train-*.parquet, and the others as the test split."""
     import pyarrow.parquet as pq
 
-    splits = []
-    for is_train in (True, False):
-        shards = [path for path in files if path.name.startswith("train") == is_train]
-        count = sum(pq.read_metadata(path).num_rows for path in shards)
-        images = np.empty((count, *content.shape), dtype=np.uint8)
-        labels: list[int] = []
-        with progress("Decoding images", total=count) as bar:
-            for path in shards:
-                with pq.ParquetFile(path) as shard:
-                    for row in (row for batch in shard.iter_batches(256) for row in batch.to_pylist()):
-                        encoded = io.BytesIO(_column(row, "img", "image")["bytes"])
-                        images[len(labels)] = read_image(encoded, content.shape[1:], content.shape[0])
-                        labels.append(_column(row, "fine_label", "label"))
-                        bar.update()
-        splits.append(_labelled(images, labels))
-    return splits
+    sides: list[list[tuple[IO[bytes], int]]] = [[], []]
+    for path in files:
+        sides[not path.name.startswith("train")] += [
+            (io.BytesIO(_column(row, "img", "image")["bytes"]), _column(row, "fine_label", "label"))
+            for row in pq.read_table(path).to_pylist()
+        ]
+    return _decoded(content, sides)
 
 
 def class_folders(content: Content, *files: Path) -> Splits:
@@ -67,7 +57,7 @@ def class_folders(content: Content, *files: Path) -> Splits:
         names = list(content.class_names)
     elif not all(name.lstrip("n").isdigit() for name in names):  # labels, or ImageNet's n01532829
         raise ValueError(f"the class folders must be named by their labels, or {some(content.class_names)}")
-    return folders.read_classes(listings, names, content.shape[1:], content.shape[0])
+    return _decoded(content, [[(path, n) for n, name in enumerate(names) for path in side[name]] for side in listings])
 
 
 def cifar_batches(content: Content, *files: Path) -> Splits:
@@ -110,8 +100,7 @@ def notmnist_pickles(content: Content, archive: Path) -> Splits:
 def notmnist_archive(content: Content, archive: Path) -> Splits:
     # The original holds two empty files. The count of what is left is checked.
     files = [(path, raw) for path, raw in _members(archive) if path.suffix == ".png" and raw]
-    images = [read_image(io.BytesIO(raw), content.shape[1:], channels=1) for _, raw in files]
-    return [_labelled(images, [content.class_names.index(path.parent.name) for path, _ in files])]
+    return _decoded(content, [[(io.BytesIO(raw), content.class_names.index(path.parent.name)) for path, raw in files]])
 
 
 def few_shot_pickles(content: Content, *files: Path) -> Splits:
@@ -127,6 +116,11 @@ def split_pickles(content: Content, *files: Path) -> Splits:
     """Mini-ImageNet as split for Adversarial Continual Learning."""
     parts = map(_unpickle_file, files)
     return [_labelled(np.asarray(part["images"]).transpose(0, 3, 1, 2), part["labels"]) for part in parts]
+
+
+def _decoded(content: Content, sides: list[Any]) -> Splits:
+    """From the (file, label) of each side's images."""
+    return [_labelled(*side) for side in read_sides(sides, Decoder(content.shape[1:], content.shape[0]))]
 
 
 def _labelled(images: Any, labels: Any) -> Labelled:

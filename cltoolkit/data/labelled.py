@@ -1,7 +1,8 @@
 """Labelled images as plain arrays, and how they are cut into tasks."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,13 +33,20 @@ def canonical(data: Labelled) -> Labelled:
     return data.subset(np.lexsort((data.labels, pixel_hashes(data.images))))
 
 
-def hold_out(data: Labelled, share: float) -> Pair:
-    """Set aside `share` of each class (at least one image) for testing. Pixels decide which, not names or order."""
+def hold_out(data: Labelled, share: float, spread_copies: bool = False) -> Pair:
+    """Set aside `share` of each class (at least one image) for testing. Pixels decide which, not names or order.
+
+    Copies of a picture stay on one side. Equal rows of a table are separate cases, so `spread_copies` parts them.
+    """
     data = canonical(data)
-    is_test = np.zeros(len(data.labels), dtype=bool)
-    for label in np.unique(data.labels):
-        rows = np.flatnonzero(data.labels == label)
-        is_test[rows[: max(1, round(share * len(rows)))]] = True
+    hashes, seen = pixel_hashes(data.images), Counter[bytes]()
+    for row, digest in enumerate(hashes.tolist() if spread_copies else ()):
+        if seen[digest]:
+            hashes[row] = hashlib.sha256(digest + b"%d" % seen[digest]).digest()
+        seen[digest] += 1
+    order, sizes = np.lexsort((hashes, data.labels)), np.bincount(data.labels)
+    place_in_class = order.argsort() - (sizes.cumsum() - sizes)[data.labels]
+    is_test = place_in_class < np.maximum(1, np.rint(share * sizes))[data.labels]
     return data.subset(~is_test), data.subset(is_test)
 
 
@@ -73,11 +81,19 @@ def normalisation(images: np.ndarray) -> Normalisation:
     return mean.tolist(), np.where(std > 0, std, 1).tolist()
 
 
-def cut_task(name: str, pair: Pair, labels: Sequence[int], names: Sequence[str], scale: Normalisation) -> Task:
-    """The task that tells these `labels` apart. `names` has one entry for each label of the whole data set."""
+def cut_tasks(
+    pair: Pair, groups: Mapping[str, Sequence[int]], names: Sequence[str], scale: Normalisation
+) -> list[Task]:
+    """For each group of labels, the task that tells them apart. `names` has an entry for each label of the data."""
     mean, std = (torch.tensor(values, dtype=torch.float32, device="cpu").view(-1, 1, 1) for values in scale)
-    local = np.full(len(names), -1, dtype=np.int64)
-    local[list(labels)] = range(len(labels))
-    chosen = (data.subset(local[data.labels] >= 0) for data in pair)
-    train, test = (Split(torch.from_numpy(x), torch.from_numpy(local[y]), mean, std) for x, y in chosen)
-    return Task(name, tuple(names[label] for label in labels), train, test)
+    task_of, local = np.full((2, len(names)), len(groups), dtype=np.int64)  # an unused class comes after all tasks
+    for number, labels in enumerate(groups.values()):
+        task_of[list(labels)], local[list(labels)] = number, range(len(labels))
+
+    def splits(data: Labelled) -> list[Split]:
+        ends = np.bincount(task_of[data.labels], minlength=len(groups) + 1).cumsum()
+        parts = map(data.subset, np.split(task_of[data.labels].argsort(kind="stable"), ends)[: len(groups)])
+        return [Split(torch.from_numpy(x), torch.from_numpy(local[y]), mean, std) for x, y in parts]
+
+    sides = zip(groups.items(), *map(splits, pair), strict=True)
+    return [Task(name, tuple(names[label] for label in labels), train, test) for (name, labels), train, test in sides]

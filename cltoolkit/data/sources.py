@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cltoolkit.data import fashion, formats
-from cltoolkit.data.cifar_classes import CIFAR100_CLASSES
 from cltoolkit.data.formats import Content
+
+HUB = "https://huggingface.co"
 
 
 class Remote(NamedTuple):
@@ -32,7 +33,6 @@ class DataSet(NamedTuple):
     title: str
     content: Content
     sources: tuple[Source, ...]  # in the order they are tried
-    per_class: tuple[int, int] | None = None  # if only so many training and test images of a class are wanted
 
 
 def _files(
@@ -43,7 +43,7 @@ def _files(
 
 
 def _hugging_face(folder: str, repository: str, inner: str, revision: str = "main", **sha256: str) -> Source:
-    url = f"https://huggingface.co/datasets/{repository}/resolve/{revision}/{inner}/"
+    url = f"{HUB}/datasets/{repository}/resolve/{revision}/{inner}/"
     names = {split: f"{split}-00000-of-00001.parquet" for split in ("train", "test")}
     remotes = tuple(Remote(n, url + n, f"sha256:{sha256[split]}" if sha256 else None) for split, n in names.items())
     places = (folder, f"{folder}/{inner}")
@@ -72,6 +72,33 @@ TORONTO = "https://www.cs.toronto.edu/~kriz/"
 DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t&id="
 DIGITS = tuple("0123456789")
 CIFAR10_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+# CIFAR-100's superclasses. We carry the names ourselves because mirrors misspell some.
+_GROUPS = {
+    "aquatic mammals": "beaver dolphin otter seal whale",
+    "fish": "aquarium_fish flatfish ray shark trout",
+    "flowers": "orchid poppy rose sunflower tulip",
+    "food containers": "bottle bowl can cup plate",
+    "fruit and vegetables": "apple mushroom orange pear sweet_pepper",
+    "household electrical devices": "clock keyboard lamp telephone television",
+    "household furniture": "bed chair couch table wardrobe",
+    "insects": "bee beetle butterfly caterpillar cockroach",
+    "large carnivores": "bear leopard lion tiger wolf",
+    "large man-made outdoor things": "bridge castle house road skyscraper",
+    "large natural outdoor scenes": "cloud forest mountain plain sea",
+    "large omnivores and herbivores": "camel cattle chimpanzee elephant kangaroo",
+    "medium-sized mammals": "fox porcupine possum raccoon skunk",
+    "non-insect invertebrates": "crab lobster snail spider worm",
+    "people": "baby boy girl man woman",
+    "reptiles": "crocodile dinosaur lizard snake turtle",
+    "small mammals": "hamster mouse rabbit shrew squirrel",
+    "trees": "maple_tree oak_tree palm_tree pine_tree willow_tree",
+    "vehicles 1": "bicycle bus motorcycle pickup_truck train",
+    "vehicles 2": "lawn_mower rocket streetcar tank tractor",
+}
+
+CIFAR100_CLASSES = tuple(sorted(" ".join(_GROUPS.values()).split()))  # a label is the name's place in the alphabet
+SUPERCLASSES = {group: [CIFAR100_CLASSES.index(name) for name in names.split()] for group, names in _GROUPS.items()}
 
 CIFAR100 = DataSet(
     "CIFAR-100",

@@ -1,12 +1,12 @@
 """Presets, the table of method names, single runs, sweeps and the recorded runs."""
 
+from cltoolkit.experiments.comparing import table
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.records import command_for, departures, recorded
 from cltoolkit.experiments.registry import METHODS
 from cltoolkit.experiments.running import last_result, prepare, run
 from cltoolkit.experiments.studies import study
 from cltoolkit.experiments.sweeps import SweepReport, grid, sweep
-from cltoolkit.experiments.tabulation import table
 from cltoolkit.experiments.trained import TrainedModel, load_model
 
 __all__ = [

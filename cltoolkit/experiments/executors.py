@@ -18,8 +18,10 @@ import torch
 from tqdm import tqdm
 
 from cltoolkit.checks import check_count
-from cltoolkit.devices import choose_device, fault_of, gpus
+from cltoolkit.devices import candidates, fault_of, gpus
+from cltoolkit.experiments.job import Job
 
+_WORKERS_A_CARD, _BYTES_A_WORKER = 4, 8 * 10**9  # one run cannot keep a large GPU busy, since its host sets the pace
 _worker = threading.local()
 
 
@@ -93,7 +95,7 @@ def available_cores() -> int:
 
 @contextmanager
 def workers_for(
-    jobs: int, device: str, count: int | None, executor: Executor | None, scheduler: str | None
+    jobs: list[Job], device: str, count: int | None, executor: Executor | None, scheduler: str | None
 ) -> Iterator[Workers]:
     if count is not None:
         check_count("workers", count)
@@ -115,13 +117,21 @@ def workers_for(
             # Asked again at every step, since a Slurm queue hands out workers over time.
             yield Workers(client.get_executor(pure=False), lambda: count or len(client.nthreads()) + 1, device)
     else:
-        chosen = str(choose_device(device))
-        usual = {"cpu": available_cores(), "cuda": torch.cuda.device_count()}.get(chosen, 1)
-        local = LocalWorkers(min(jobs, count or usual), device)
+        if device == "auto" and all(job.scale == "quick" and job.make_body is None for job in jobs):
+            device = "cpu"  # such small steps gain nothing from a card, and the cores are many
+        local = LocalWorkers(min(len(jobs), count or _usual_count(device)), device)
         try:
             yield local
         finally:
             local.stop()
+
+
+def _usual_count(device: str) -> int:
+    """The workers try the GPUs themselves, since a card may admit only one process."""
+    if not (cards := candidates(device)) or cards[0].type != "cuda":
+        return len(cards) or available_cores()
+    room = min(torch.cuda.get_device_properties(card).total_memory for card in cards) // _BYTES_A_WORKER
+    return len(cards) * max(1, min(room, _WORKERS_A_CARD, available_cores() // len(cards)))
 
 
 def _start_worker(threads: int) -> None:

@@ -17,11 +17,11 @@ from cltoolkit.experiments.following import following, usual_settings
 from cltoolkit.experiments.own_code import code_digest, network_digest
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
 from cltoolkit.experiments.registry import METHODS, nearest_name
-from cltoolkit.files import command_line
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
 from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings
-from cltoolkit.trainers import Method, Trainer
+from cltoolkit.storage import command_line
+from cltoolkit.trainers import Method, Trainer, provenance
 
 MethodLike = str | Method | type[Method]
 # A preset gives these for its own network, so they lapse when another network is asked for.
@@ -171,20 +171,38 @@ class Job:
             with_settings(self._template(), (values if named else migrate.ADDED_SETTINGS) | self.settings)
         )
 
-    def prepare(self, device: str | torch.device = "auto") -> Trainer:
-        chosen = choose_device(device)
+    def prepare(self, device: str | torch.device = "auto", library: str | None = None) -> Trainer:
+        """The run, not yet started. `library` is the digest that a sweep took of the package when it began."""
         benchmark = data.load(self.benchmark) if isinstance(self.benchmark, str) else self.benchmark
-        (method, settings), code = self.configured(), self.code
-        own = set() if isinstance(self.method, str) else chosen_in(self._template())
-        name, scale = self.method_name, str(self.scale)
-        trainer = Trainer(method, benchmark, settings, self.seed, chosen, name, scale, self.make_body)
-        trainer.class_incremental = self.class_incremental
-        suspects = (own | set(self.settings)) - {"tasks", "epochs"}
-        trainer.suspects = {name: value for name, value in trainer.result.settings.items() if name in suspects}
-        trainer.result.provenance.update({"code": code} if code else {})
-        if code and not (isinstance(self.method, str) and is_ours(type(method))):
-            trainer.result.provenance["preset"] = self.preset_name
-        return trainer
+        (method, settings), facts = self.configured(), {"library": library or provenance.library_digest()}
+        if code := self.code:
+            facts["code"] = code
+        if not (isinstance(self.method, str) and is_ours(type(method))):
+            facts["preset"] = self.preset_name
+        own = set(self.settings) | (set() if isinstance(self.method, str) else chosen_in(self._template()))
+        suspects = {name: value for name, value in self.all_settings.items() if name in own - {"tasks", "epochs"}}
+        return Trainer(
+            method,
+            benchmark,
+            settings,
+            self.seed,
+            choose_device(device),
+            self.method_name,
+            str(self.scale),
+            self.make_body,
+            class_incremental=self.class_incremental,
+            suspects=suspects,
+            facts=facts,
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """What a stored run must agree with. Your own code is run as far as its first task, since it may read files."""
+        if self.code:
+            return provenance.identity(self.prepare("cpu").result)
+        settings = {name: value for name, value in self.all_settings.items() if (name, value) != ("tasks", None)}
+        run = {"method": self.method_name, "benchmark": self.benchmark_name, "seed": self.seed, "settings": settings}
+        digests = {} if isinstance(self.benchmark, str) else provenance.data_digests(self.benchmark)
+        return run | digests | provenance.VERSIONS | {"library": provenance.library_digest()}
 
     def unlike(self, other: "Job") -> dict[str, Any]:
         """This job's settings, where they are not the other's."""

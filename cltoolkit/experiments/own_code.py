@@ -1,19 +1,19 @@
-"""A digest of a user's method, so that a stored result is never taken for that of code which has since been edited.
+"""A digest of a user's method or network, which gives the files of each version of it their own name.
 
 It is made from compiled code, since a class in a notebook has no source file, and so ignores comments and layout. It
-follows the method to its parents, and to the functions, classes and values that those name. It stops at installed
-libraries, and does not see the files that a method reads.
+follows the code to every function, class, module and value that it names, and stops at installed libraries.
 """
 
 import dis
 import hashlib
+import importlib
+import inspect
 import re
 import sys
-import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import partial
-from itertools import pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -21,8 +21,6 @@ import numpy as np
 import torch
 
 from cltoolkit.settings import is_ours, settings_of
-
-_INSTALLED = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 def code_digest(method: object) -> str:
@@ -41,12 +39,16 @@ def _package(thing: Any) -> str:
     return name.partition(".")[0]
 
 
-def _names(code: CodeType, operations: str = "LOAD") -> set[str]:
-    """Those that these operations take, here and in the functions that are defined here."""
-    own = {
-        each.argval for each in dis.get_instructions(code) if each.opcode in dis.hasname and operations in each.opname
-    }
-    return own.union(*(_names(each, operations) for each in code.co_consts if isinstance(each, CodeType)))
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    """Its instructions, and those of the functions that it defines."""
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        yield from _steps(inner) if isinstance(inner, CodeType) else ()
+
+
+def _names(code: CodeType, *operations: str) -> set[str]:
+    """Those that these operations take."""
+    return {step.argval for step in _steps(code) if step.opcode in dis.hasname and step.opname.startswith(operations)}
 
 
 def _options(part: torch.nn.Module) -> dict[str, Any]:
@@ -54,18 +56,27 @@ def _options(part: torch.nn.Module) -> dict[str, Any]:
     return {name: each for name, each in public.items() if not isinstance(each, torch.Tensor)}
 
 
-def _logs(code: CodeType) -> set[object]:
-    """The names of the lists that it appends to. For an item of some container, that is None."""
-    steps = pairwise(dis.get_instructions(code))
-    own = {first.argval for first, second in steps if second.argval == "append"}
-    own = {name if isinstance(name, str | tuple) else None for name in own}
-    return own.union(*(_logs(each) for each in code.co_consts if isinstance(each, CodeType)))
+def _logs(code: CodeType, outside: Mapping[str, Any]) -> Iterator[object]:
+    """The very lists that the code appends to, as in `LOG.append(x)` or `LOGS["loss"].append(x)`."""
+    reached: Any = None
+    for step in _steps(code):
+        if step.argval == "append" and isinstance(reached, list):
+            yield reached
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            reached = outside.get(step.argval)
+        elif step.opname == "LOAD_CONST" and isinstance(reached, dict):
+            reached = reached.get(step.argval)
+        elif step.opname == "LOAD_ATTR":
+            reached = inspect.getattr_static(reached, step.argval, None)
+        elif step.opname != "BINARY_SUBSCR" and step.argrepr != "[]":
+            reached = None
 
 
 class _Reader:
     def __init__(self, packages: set[str]) -> None:
         self.packages = packages  # the method's own, which count as the user's even where they are installed
         self.seen: dict[int, object] = {}
+        self.logs: set[int] = set()  # lists that the code writes, and that are no input to it
 
     def parts(self, whole: object) -> Any:
         """A method, or a dataclass inside one."""
@@ -80,8 +91,10 @@ class _Reader:
         package = _package(thing)
         if package in self.packages or package in ("__main__", "__mp_main__"):
             return True
+        if package in ("torch", "torchvision", "numpy"):  # on a cluster, they may lie in a folder of any name
+            return False
         file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package not in ("cltoolkit", *sys.stdlib_module_names) and not file.startswith(_INSTALLED)
+        return package not in ("cltoolkit", *sys.stdlib_module_names) and not re.search(r"(site|dist)-packages", file)
 
     def read(self, value: Any, names: frozenset[str] = frozenset()) -> Any:
         """`value` as plain values that are the same in every process. `names` are those that its user's code has."""
@@ -107,24 +120,25 @@ class _Reader:
 
     def _contents(self, value: Any, names: frozenset[str]) -> Any:
         if isinstance(value, FunctionType):
-            code, logs = value.__code__, _logs(value.__code__)
+            code = value.__code__
             outside = {name: value.__globals__.get(name) for name in sorted(_names(code, "LOAD_GLOBAL"))}
             cells = zip(code.co_freevars, value.__closure__ or (), strict=True)
             outside |= {name: cell.cell_contents for name, cell in cells if "empty>" not in repr(cell)}
-            names = frozenset(_names(code))
-            # A list that the code does not append to, such as its widths, is an input.
-            inputs = {name for name, each in outside.items() if isinstance(each, list)} - logs
-            return self.read((code, value.__defaults__, value.__kwdefaults__), names) + [
-                self.read(each, names - {"append"} if name in inputs and None not in logs else names)
-                for name, each in outside.items()
-            ]
+            for name in sorted(_names(code, "IMPORT_NAME")):
+                with suppress(ImportError, ValueError):  # a relative import, or one that the code can do without
+                    if self.is_users(module := importlib.import_module(name)):
+                        outside[f"import {name}"] = module
+            self.logs.update(map(id, _logs(code, outside)))
+            names = frozenset(_names(code, "LOAD", "IMPORT_FROM"))
+            own = self.read((code, value.__defaults__, value.__kwdefaults__), names)
+            return own + [self.read(each, names) for each in outside.values()]
         if isinstance(value, type):
             members = {name: each for name, each in vars(value).items() if name[:2] != "__" or callable(each)}
             return self.read((value.__bases__, members))
         if isinstance(value, torch.nn.Module):  # in whichever mode, and whatever it was last called with
             parts = [(type(part), _options(part)) for part in value.modules()]
             return self.read((parts, value.state_dict(), [each.requires_grad for each in value.parameters()]))
-        if isinstance(value, list) and "append" in names:  # a log that the code writes, and no input to it
+        if id(value) in self.logs:
             return "log"
         if isinstance(value, Mapping | list):
             return self.read(tuple(value.items() if isinstance(value, Mapping) else value), names)
@@ -134,7 +148,7 @@ class _Reader:
             return self.read((value.func, value.args, value.keywords))
         if isinstance(value, MethodType | staticmethod | classmethod | property):
             return self.read(value.fget if isinstance(value, property) else value.__func__)
-        if wrapped := getattr(value, "__wrapped__", None):  # as by functools.cache
+        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # as by functools.cache
             return self.read(wrapped)
         if self.is_users(type(value)) and hasattr(value, "__dict__"):
             return self.read((type(value), vars(value)))

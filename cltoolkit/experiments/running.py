@@ -3,21 +3,21 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from cltoolkit import migrate
 from cltoolkit.data import Benchmark
-from cltoolkit.experiments.filing import filed, going_on_as
+from cltoolkit.experiments.filing import find, free_name, going_on_as
 from cltoolkit.experiments.job import Job, MethodLike
-from cltoolkit.files import cache_folder, check_writable, write_atomically
 from cltoolkit.progress import progress_bar
 from cltoolkit.results import Result
+from cltoolkit.storage import cache_folder, check_writable, decode_checkpoint, write_atomically
 from cltoolkit.trainers import Trainer
-from cltoolkit.trainers.checkpoint import decode
 
 Progress = bool | Callable[[int, int], object]  # a bar or none, or a function of (tasks done, tasks in all)
 
@@ -57,21 +57,31 @@ def run(
     With a path as `checkpoint`, the run is saved there after every task, and goes on from there if the file exists.
     With True the file is in the user's cache, and is removed at the end; that is the default for named methods and
     networks above `quick` scale, so repeating an interrupted call resumes it. `last_result()` has the tasks that were
-    finished, and `load_model(path)` the model.
+    finished, and `load_model(path)` the model. Above `quick` scale, the result is also kept in the cache.
     """
-    global _last_result
     job = Job(method, benchmark, scale, seed, {"tasks": tasks, "epochs": epochs, **settings})
     if checkpoint is None:
         checkpoint = job.scale != "quick" and isinstance(method, str) and job.make_body is None
     path: Path | None = None
     if checkpoint is True:
-        name, job = filed(job, folder := cache_folder() / "checkpoints")
+        name, job = find(job, folder := cache_folder() / "checkpoints")
         path = folder / f"{name}.ckpt"
     elif isinstance(checkpoint, str | os.PathLike):
         path = Path(checkpoint).expanduser()
     elif checkpoint is not False:
         raise ValueError(f"checkpoint must be the path of a file, True or False, but it is {checkpoint!r}.")
 
+    with _alone_with(path) if path else nullcontext():
+        result = _train(job, path, device, progress)
+        if job.scale != "quick":
+            _keep_result(job, result, say=progress is True)
+        if path and checkpoint is True:
+            path.unlink(missing_ok=True)
+    return result
+
+
+def _train(job: Job, path: Path | None, device: str | torch.device, progress: Progress) -> Result:
+    global _last_result
     trainer = _resumed(job, path, device) if path and path.is_file() else job.prepare(device)
     if path and not trainer.finished:
         check_writable(path)
@@ -92,9 +102,36 @@ def run(
                 + ("Repeat the call to go on from there." if path else "Repeat the call to start afresh.")
             )
             raise
-    if path and checkpoint is True:
-        path.unlink(missing_ok=True)
     return trainer.result
+
+
+@contextmanager
+def _alone_with(path: Path) -> Iterator[None]:
+    """Two runs that wrote one checkpoint would each replace the other's model. A kill frees the lock."""
+    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ValueError(f"Another run is using {path} just now. Give each run a checkpoint of its own.") from None
+    except (OSError, NotImplementedError):  # a folder that can only be read, or a file system without locks
+        pass
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.remove(lock.lock_file)
+        lock.release()
+
+
+def _keep_result(job: Job, result: Result, say: bool) -> None:
+    path = (folder := cache_folder() / "results") / f"{free_name(job, folder)}.json"
+    try:
+        result.save(path)
+    except OSError as error:  # it says where the result went instead
+        warnings.warn(str(error), stacklevel=3)
+    else:
+        if say:
+            print(f"The result is kept in {str(path).replace(str(Path.home()) + os.sep, '~' + os.sep, 1)}")
 
 
 def last_result() -> Result:
@@ -106,19 +143,13 @@ def last_result() -> Result:
 
 def _resumed(job: Job, path: Path, device: str | torch.device) -> Trainer:
     content = path.read_bytes()
-    saved = Result.from_dict(decode(content, path).get("result"), path)
+    saved = Result.from_dict(decode_checkpoint(content, path).get("result"), path)
     for earlier in job.as_released() if migrate.is_earlier(saved.provenance) else ():
         if all(saved.settings.get(name) == value for name, value in earlier.all_settings.items() if name != "tasks"):
             job = going_on_as(earlier, job, path)
             break
     trainer = job.prepare(device)
     trainer.resume(content, path)
-    if saved.tasks and saved.provenance.get("code", job.code) != job.code:
-        warnings.warn(
-            f"The code of {job.method_name}{' or of its network' * (job.make_body is not None)} has changed since it "
-            f"learned the {len(saved.tasks)} tasks in {path}. Delete that file to learn them with today's code.",
-            stacklevel=3,
-        )
     return trainer
 
 

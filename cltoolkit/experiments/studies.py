@@ -3,7 +3,8 @@
 `cltoolkit study NAME --benchmark BENCHMARK` makes one, and `cl.study(name, benchmark)` reads its recorded runs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from cltoolkit.checks import check_name
@@ -75,143 +76,9 @@ def candidates(method: str, scale: str) -> dict[str, tuple[float, ...]]:
     return {name: _OTHER_CANDIDATES.get((method, scale), values)}
 
 
-def _is_quick(benchmark: str) -> bool:
-    return choose_scale(benchmark, None) == "quick"
-
-
 def tested_alike(scale: str) -> dict[str, Any]:
     """For a sweep whose loosest runs need batch statistics. `paper` has them anyway, and `quick` has no BatchNorm."""
     return {"norm": "batch"} if scale == "laptop" else {}
-
-
-def _first_ten(method: str, benchmark: str, vary: dict[str, tuple], **settings: Any) -> list[Job]:
-    return grid(method, benchmark, vary=vary, tasks=SD_TASKS, **settings)
-
-
-def forgetting(benchmark: str) -> list[Job]:
-    """One run each of fine-tuning and DualGPM, to see that a benchmark is learned, and can be forgotten."""
-    return grid(["finetune", "dualgpm"], benchmark)
-
-
-def plasticity(benchmark: str) -> list[Job]:
-    """DualGPM and API at their presets, and one run of fine-tuning (API Fig. 4, 5 and 10)."""
-    return grid(["dualgpm", "api"], benchmark, seeds=SEEDS) + grid("finetune", benchmark)
-
-
-def statistics(benchmark: str) -> list[Job]:
-    """Runs that are tested with each task's stored BatchNorm statistics, and again with each test batch's own."""
-    both = {"norm": ("stored", "batch")}
-    jobs = grid(["finetune", "ewc", "mas", "ags-cl"], benchmark, seeds=SEEDS, vary=both)
-    jobs += grid(["muc-mas", "den", "rgo", "dualgpm"], benchmark, vary=both)
-    jobs += grid("gpm", benchmark, seeds=SEEDS, vary=both, epsilon=LOOSE_EPSILON, validation=TRIAL_VALIDATION)
-    return jobs + _first_ten("gpm", benchmark, {"zeta": (0.0, *GPM_ZETAS)} | both, seeds=SEEDS)
-
-
-def epsilon(benchmark: str) -> list[Job]:
-    """DualGPM's first tasks at a constant ε (API Fig. 3 and 11)."""
-    tasks = 10 if _is_quick(benchmark) else EPSILON_TASKS
-    return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
-
-
-def retention(benchmark: str) -> list[Job]:
-    """GRR in all three definitions, and each layer's spectrum on the first task."""
-    return grid("dualgpm", benchmark, tasks=10, measure=("grr_sample", "grr_squared", "spectrum"))
-
-
-def growth(benchmark: str) -> list[Job]:
-    """API over ρ and K (API Fig. 6)."""
-    return grid("api", benchmark, vary=GROWTH)
-
-
-def starts(benchmark: str) -> list[Job]:
-    """API with its new channels started at zero, and as its authors start them."""
-    return grid("api", benchmark, seeds=SEEDS, vary={"start": ("zero", "authors")})
-
-
-def equal_growth(benchmark: str) -> list[Job]:
-    """API with the same growth in every layer (API Table 4)."""
-    return grid("api-equal", benchmark, vary={"C": EQUAL_CHANNELS})
-
-
-def api_on_gpm(benchmark: str) -> list[Job]:
-    """API with GPM's memory in place of DualGPM's (API Table 3)."""
-    return grid("api-gpm", benchmark)
-
-
-def api_rivals(benchmark: str) -> list[Job]:
-    """API and the projection methods that its paper compares it with (API Tables 1 and 2, and Fig. 7)."""
-    return grid(["gpm", "dualgpm", "api", "trgp"], benchmark, seeds=SEEDS)
-
-
-def sd_pairs(benchmark: str) -> list[Job]:
-    """The three methods that SD's paper builds on, each with and without it (SD Table 1 and Fig. 6)."""
-    return [job for job in with_and_without_sd(benchmark) if not job.method_name.startswith("api")]
-
-
-def with_and_without_sd(benchmark: str) -> list[Job]:
-    """Four methods, each with and without Space Decoupling (SD Table 1 and Fig. 6)."""
-    return grid([base + suffix for base in BASES for suffix in ("", "+sd")], benchmark, seeds=SEEDS)
-
-
-def interference(benchmark: str) -> list[Job]:
-    """Ω(I) and Ω(R) by layer and task (SD Fig. 5), and each task's principal angles to the history."""
-    return _first_ten("gpm+sd", benchmark, {}, measure=OF_SPACES)
-
-
-def sd_dials(benchmark: str) -> list[Job]:
-    """GPM+SD with one of its four settings moved at a time (SD Fig. 8)."""
-    dials = {f"{dial}_{space}": values for dial, values in SD_DIALS.items() for space in ("shared", "residual")}
-    alike = tested_alike(choose_scale(benchmark, None))
-    jobs = [job for name, values in dials.items() for job in _first_ten("gpm+sd", benchmark, {name: values}, **alike)]
-    return list({job.name: job for job in jobs}.values())  # each dial passes through the preset
-
-
-def gpm_dials(benchmark: str) -> list[Job]:
-    """Plain GPM over ε, and over ζ (SD Fig. 4)."""
-    alike = tested_alike(choose_scale(benchmark, None))
-    over_epsilon = _first_ten("gpm", benchmark, {"epsilon": (0.9, 0.94, 0.97, 0.99)}, **alike)
-    return over_epsilon + _first_ten("gpm", benchmark, {"zeta": GPM_ZETAS}, **alike)
-
-
-def sd_ablations(benchmark: str) -> list[Job]:
-    """GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7)."""
-    jobs = _first_ten("gpm+sd", benchmark, {"control": ("none", "same-dimension", "by-energy")})
-    return jobs + [job for half in _HALVES for job in _first_ten("gpm+sd", benchmark, {half: (False,)})]
-
-
-def trgp_ablations(benchmark: str) -> list[Job]:
-    """TRGP+SD with each half switched off (SD Table 2)."""
-    return [job for half in _HALVES for job in _first_ten("trgp+sd", benchmark, {half: (False,)})]
-
-
-def close_calls(benchmark: str) -> list[Job]:
-    """Eight seeds for the claims that three could not decide."""
-    jobs = grid(["gpm", "api", "gpm+sd"], benchmark, seeds=MORE_SEEDS)
-    return jobs + grid("api-equal", benchmark, seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS})
-
-
-def yardsticks(benchmark: str) -> list[Job]:
-    """DualGPM on further types of processor. Notebook 09 divides a run's time by DualGPM's on the same type."""
-    jobs = grid("dualgpm", benchmark, seeds=(*SEEDS, 3)) + grid("dualgpm", benchmark, measure=("spectrum",))
-    return jobs + grid("dualgpm", benchmark, norm="batch")
-
-
-def baselines(benchmark: str) -> list[Job]:
-    """Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1)."""
-    methods = ("finetune", *BASELINES)
-    return [job for method in methods for job in grid(method, benchmark, seeds=(0,) if method in SLOW else SEEDS)]
-
-
-def scaled(benchmark: str) -> list[Job]:
-    """SGP's memory, alone and under API, in pairs with DualGPM's."""
-    return grid(["dualgpm", "sgp", "api", "api+sgp"], benchmark, seeds=SEEDS)
-
-
-def growers(benchmark: str) -> list[Job]:
-    """One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8)."""
-    # Measuring more gives the two controls records of their own, whose times are from their rivals' processor.
-    controls = grid(["dualgpm", "api"], benchmark, measure=("spectrum",))
-    return grid(["rcl", "den", "apd", "ccll", "rkr"], benchmark) + controls
 
 
 def authors_choices(method: str, benchmark: str) -> dict[str, Any]:
@@ -219,61 +86,44 @@ def authors_choices(method: str, benchmark: str) -> dict[str, Any]:
     return {"growing": "convolutions"} if (method, benchmark) == ("api", "cifar100-sup") else {}  # as in their LeNet
 
 
-def headline(benchmark: str) -> list[Job]:
-    """The papers' own methods at `paper` scale, with one seed. Each run takes hours on a CPU."""
-    methods = ["dualgpm", "api"] + ["gpm+sd"] * (benchmark != "cifar100-sup")  # SD's paper does not use that one
+class Study:
+    """A sentence, and the grids of runs that it stands for. Called with a benchmark, it gives their jobs."""
+
+    def __init__(self, text: str, *grids: Callable[[str], list[Job]]) -> None:
+        self.text, self.grids = text, grids
+
+    def __call__(self, benchmark: str) -> list[Job]:
+        return list({job.name: job for each in self.grids for job in each(benchmark)}.values())
+
+
+def _runs(methods: str, **options: Any) -> Callable[[str], list[Job]]:
+    """`cl.grid` for these methods, with spaces between their names, on any benchmark."""
+    return partial(grid, methods.split(), **options)
+
+
+def _first_ten(methods: str, **options: Any) -> Callable[[str], list[Job]]:
+    return _runs(methods, tasks=SD_TASKS, **options)
+
+
+def _dial(method: str, name: str, values: tuple[float, ...]) -> Callable[[str], list[Job]]:
+    return lambda on: grid(method, on, vary={name: values}, tasks=SD_TASKS, **tested_alike(choose_scale(on, None)))
+
+
+def _tuning(methods: Iterable[str], **trial: Any) -> Callable[[str], list[Job]]:
+    return lambda on: [job for m in methods for job in grid(m, on, vary=candidates(m, choose_scale(on, None)), **trial)]
+
+
+def _over_epsilon(benchmark: str) -> list[Job]:
+    tasks = 10 if choose_scale(benchmark, None) == "quick" else EPSILON_TASKS
+    return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
+
+
+def _headline(benchmark: str) -> list[Job]:
+    methods = ["dualgpm", "api"] if benchmark == "cifar100-sup" else ["dualgpm", "api", "gpm+sd"]  # as the papers have
     return [Job(method, benchmark, "paper", settings=authors_choices(method, benchmark)) for method in methods]
 
 
-def sd_readings(benchmark: str) -> list[Job]:
-    """Two open choices of SD under `history="sum"`, in the full-size network with the short `laptop` schedule."""
-    laptop = PROTOCOLS["split-cifar100"]["laptop"]
-    short: dict[str, Any] = {name: laptop[name] for name in ("epochs", "lr", "milestones", "lr_divisor")}
-    short["grr_batches"] = 4
-    jobs = grid("dualgpm", benchmark, "paper", **short)
-    short["history"] = "sum"
-    jobs += grid("gpm+sd", benchmark, "paper", vary={"angle": (0.0, 15.0), "ramp": (1.0, 0.0)}, **short)
-    return jobs + grid("gpm+sd", benchmark, "paper", angle=45.0, **short)
-
-
-def sd_size(benchmark: str) -> list[Job]:
-    """What GPM+SD stores in the full-size network, beside DualGPM, with one epoch a task."""
-    return grid(["gpm+sd", "dualgpm"], benchmark, "paper", epochs=1, grr_batches=4)
-
-
-def sd_choices(benchmark: str) -> list[Job]:
-    """GPM+SD at its preset and in other readings of its paper, beside GPM at two thresholds."""
-    trial: dict[str, Any] = {"seeds": SEEDS, "validation": TRIAL_VALIDATION}
-    jobs = grid("gpm+sd", benchmark, **trial)
-    jobs += [job for reading in SD_READINGS for job in grid("gpm+sd", benchmark, history="sum", **trial, **reading)]
-    return jobs + grid("gpm", benchmark, vary={"epsilon": (0.97, LOOSE_EPSILON)}, **trial)
-
-
-def baseline_settings(benchmark: str) -> list[Job]:
-    """Tuning: three values of one setting for every comparison method, on the first five tasks."""
-    scale = choose_scale(benchmark, None)
-    return [job for method in BASELINES for job in grid(method, benchmark, vary=candidates(method, scale), tasks=5)]
-
-
-def long_stream(benchmark: str) -> list[Job]:
-    """Tuning: the same three values on all the tasks, for a method that then forgot far more than on five."""
-    scale = choose_scale(benchmark, None)
-    trial: dict[str, Any] = {"validation": TRIAL_VALIDATION}
-    return [job for method in FORGETFUL for job in grid(method, benchmark, vary=candidates(method, scale), **trial)]
-
-
-def angles(benchmark: str) -> list[Job]:
-    """Tuning: three readings of SD's intersection, at the paper's thresholds."""
-    return grid("gpm+sd", benchmark, vary={"angle": (0.0, 5.0, 15.0)})
-
-
-def alphas(benchmark: str) -> list[Job]:
-    """Tuning: three strengths of SGP's protection, alone and under API, on the first ten tasks."""
-    return grid(["sgp", "api+sgp"], benchmark, vary={"alpha": (1.0, 3.0, 10.0)}, tasks=10)
-
-
-def rates(benchmark: str) -> list[Job]:
-    """Tuning: four schedules for SGD and four for Adam-NSCL, on the first five tasks. LeNet has six of its own."""
+def _rates(benchmark: str) -> list[Job]:
     if benchmark == "cifar100-sup":
         tried = {"lr": (0.01, 0.02, 0.04), "batch_size": (32, 64)}
         return grid("dualgpm", benchmark, vary=tried, epochs=10, milestones=(8,), tasks=5)
@@ -282,21 +132,119 @@ def rates(benchmark: str) -> list[Job]:
     return sgd + grid("adam-nscl", benchmark, vary=tried, tasks=5, norm="stored")
 
 
-def thresholds(benchmark: str) -> list[Job]:
-    """Tuning: three strengths of protection for four methods, on the first ten tasks."""
-    alike: dict[str, Any] = {"tasks": 10, "norm": "stored"}
-    jobs = grid(["gpm", "api", "trgp"], benchmark, vary={"epsilon": (0.94, 0.97, 0.99)}, **alike)
-    return jobs + grid("adam-nscl", benchmark, vary={"cutoff": (10.0, 30.0, 100.0)}, **alike)
+_BOTH = {"norm": ("stored", "batch")}
+_TRIAL: dict[str, Any] = {"seeds": SEEDS, "validation": TRIAL_VALIDATION}
+_SHORT = {name: PROTOCOLS["split-cifar100"]["laptop"][name] for name in ("epochs", "lr", "milestones", "lr_divisor")}
+_SHORT |= {"scale": "paper", "grr_batches": 4}
 
-
-STUDIES: dict[str, Callable[[str], list[Job]]] = {
-    declared.__name__.replace("_", "-"): declared
-    for declared in (
-        *(forgetting, statistics, plasticity, epsilon, retention, growth, starts, equal_growth, api_on_gpm, api_rivals),
-        *(with_and_without_sd, sd_pairs, interference, sd_dials, gpm_dials, sd_ablations, trgp_ablations),
-        *(close_calls, yardsticks, baselines, scaled, growers, headline, sd_readings, sd_size, sd_choices),
-        *(angles, alphas, rates, thresholds, baseline_settings, long_stream),
-    )
+STUDIES = {
+    "forgetting": Study("Fine-tuning and DualGPM, to see that a benchmark is learned.", _runs("finetune dualgpm")),
+    "statistics": Study(
+        "Runs that are tested with each task's stored BatchNorm statistics, and with each test batch's own.",
+        _runs("finetune ewc mas ags-cl", seeds=SEEDS, vary=_BOTH),
+        _runs("muc-mas den rgo dualgpm", vary=_BOTH),
+        _runs("gpm", vary=_BOTH, epsilon=LOOSE_EPSILON, **_TRIAL),
+        _first_ten("gpm", vary={"zeta": (0.0, *GPM_ZETAS)} | _BOTH, seeds=SEEDS),
+    ),
+    "plasticity": Study(
+        "DualGPM, API and fine-tuning (API Fig. 4, 5 and 10).", _runs("dualgpm api", seeds=SEEDS), _runs("finetune")
+    ),
+    "epsilon": Study("DualGPM's first tasks at a constant ε (API Fig. 3 and 11).", _over_epsilon),
+    "retention": Study(
+        "GRR in all three definitions, and each layer's spectrum on the first task.",
+        _first_ten("dualgpm", measure=("grr_sample", "grr_squared", "spectrum")),
+    ),
+    "growth": Study("API over ρ and K (API Fig. 6).", _runs("api", vary=GROWTH)),
+    "starts": Study(
+        "API's two starts for new channels.", _runs("api", seeds=SEEDS, vary={"start": ("zero", "authors")})
+    ),
+    "equal-growth": Study(
+        "The same growth in every layer (API Table 4).", _runs("api-equal", vary={"C": EQUAL_CHANNELS})
+    ),
+    "api-on-gpm": Study("API with GPM's memory in place of DualGPM's (API Table 3).", _runs("api-gpm")),
+    "api-rivals": Study(
+        "API's nearest rivals (API Tables 1 and 2, and Fig. 7).", _runs("gpm dualgpm api trgp", seeds=SEEDS)
+    ),
+    "with-and-without-sd": Study(
+        "Four methods, each with and without Space Decoupling (SD Table 1 and Fig. 6).",
+        *(_runs(f"{base} {base}+sd", seeds=SEEDS) for base in BASES),
+    ),
+    "sd-pairs": Study(
+        "The same for the three methods that SD's paper builds on.",
+        *(_runs(f"{base} {base}+sd", seeds=SEEDS) for base in BASES if base != "api"),
+    ),
+    "interference": Study("Ω(I), Ω(R) and the principal angles (SD Fig. 5).", _first_ten("gpm+sd", measure=OF_SPACES)),
+    "sd-dials": Study(
+        "GPM+SD with one of its four settings moved at a time (SD Fig. 8).",
+        *(_dial("gpm+sd", f"{dial}_{space}", SD_DIALS[dial]) for dial in SD_DIALS for space in ("shared", "residual")),
+    ),
+    "gpm-dials": Study(
+        "Plain GPM over ε, and over ζ (SD Fig. 4).",
+        _dial("gpm", "epsilon", (0.9, 0.94, 0.97, 0.99)),
+        _dial("gpm", "zeta", GPM_ZETAS),
+    ),
+    "sd-ablations": Study(
+        "GPM+SD with each half switched off, and the two controls (SD Table 2 and Fig. 7).",
+        _first_ten("gpm+sd", vary={"control": ("none", "same-dimension", "by-energy")}),
+        *(_first_ten("gpm+sd", **{half: False}) for half in _HALVES),
+    ),
+    "trgp-ablations": Study(
+        "TRGP+SD with each half switched off (SD Table 2).",
+        *(_first_ten("trgp+sd", **{half: False}) for half in _HALVES),
+    ),
+    "close-calls": Study(
+        "Eight seeds for the claims that three could not decide.",
+        _runs("gpm api gpm+sd", seeds=MORE_SEEDS),
+        _runs("api-equal", seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS}),
+    ),
+    "yardsticks": Study(
+        "DualGPM on further types of processor. Notebook 09 divides a run's time by DualGPM's on the same type.",
+        _runs("dualgpm", seeds=(*SEEDS, 3)),
+        _runs("dualgpm", measure=("spectrum",)),
+        _runs("dualgpm", norm="batch"),
+    ),
+    "baselines": Study(
+        "Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1).",
+        *(_runs(method, seeds=(0,) if method in SLOW else SEEDS) for method in ("finetune", *BASELINES)),
+    ),
+    "scaled": Study("SGP's memory and DualGPM's, alone and under API.", _runs("dualgpm sgp api api+sgp", seeds=SEEDS)),
+    "growers": Study(
+        "One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8).",
+        _runs("rcl den apd ccll rkr"),
+        _runs("dualgpm api", measure=("spectrum",)),  # records of their own, with times from their rivals' processor
+    ),
+    "headline": Study("The papers' own methods at `paper` scale, with one seed. Each takes hours on a CPU.", _headline),
+    "sd-readings": Study(
+        "Two open choices of SD under history='sum', in the full-size network with the short `laptop` schedule.",
+        _runs("dualgpm", **_SHORT),
+        _runs("gpm+sd", vary={"angle": (0.0, 15.0), "ramp": (1.0, 0.0)}, history="sum", **_SHORT),
+        _runs("gpm+sd", angle=45.0, history="sum", **_SHORT),
+    ),
+    "sd-size": Study(
+        "What GPM+SD stores in the full-size network, beside DualGPM, with one epoch a task.",
+        _runs("gpm+sd dualgpm", scale="paper", epochs=1, grr_batches=4),
+    ),
+    "sd-choices": Study(
+        "GPM+SD at its preset and in other readings of its paper, beside GPM at two thresholds.",
+        _runs("gpm+sd", **_TRIAL),
+        *(_runs("gpm+sd", history="sum", **_TRIAL, **reading) for reading in SD_READINGS),
+        _runs("gpm", vary={"epsilon": (0.97, LOOSE_EPSILON)}, **_TRIAL),
+    ),
+    "angles": Study("Tuning: three readings of SD's intersection.", _runs("gpm+sd", vary={"angle": (0.0, 5.0, 15.0)})),
+    "alphas": Study("Tuning: three strengths of SGP.", _first_ten("sgp api+sgp", vary={"alpha": (1.0, 3.0, 10.0)})),
+    "rates": Study("Tuning: four schedules for SGD and four for Adam-NSCL, or six for LeNet, on five tasks.", _rates),
+    "thresholds": Study(
+        "Tuning: three strengths of protection for four methods, on the first ten tasks.",
+        _first_ten("gpm api trgp", vary={"epsilon": (0.94, 0.97, 0.99)}, norm="stored"),
+        _first_ten("adam-nscl", vary={"cutoff": (10.0, 30.0, 100.0)}, norm="stored"),
+    ),
+    "baseline-settings": Study(
+        "Tuning: three values for each comparison method, on five tasks.", _tuning(BASELINES, tasks=5)
+    ),
+    "long-stream": Study(
+        "Tuning: the same three values on all the tasks, for a method that then forgot far more than on five.",
+        _tuning(FORGETFUL, validation=TRIAL_VALIDATION),
+    ),
 }
 
 

@@ -20,12 +20,13 @@ from typing import Any
 
 from cltoolkit.data import Benchmark
 from cltoolkit.experiments.executors import Workers, own_device, workers_for
-from cltoolkit.experiments.filing import filed
+from cltoolkit.experiments.filing import find, saved_in
 from cltoolkit.experiments.job import Job, MethodLike
 from cltoolkit.experiments.running import keep_checkpoint
-from cltoolkit.files import check_writable, make_folder, write_or_rescue
 from cltoolkit.progress import progress_bar
 from cltoolkit.results import Result, load_result
+from cltoolkit.storage import check_writable, make_folder, write_or_rescue
+from cltoolkit.trainers.provenance import IMPORTED_SOURCE, library_digest
 
 MAX_JOBS = 100_000
 SECONDS_PER_TRIP = 3.0  # tasks quicker than this share a trip to the worker, and so a checkpoint
@@ -86,7 +87,9 @@ def sweep(
     """Run the jobs, and save each result in the folder `out`.
 
     What is already there is skipped, what was begun is resumed, and a run that fails is reported while the others go
-    on. Runs go to local processes, or to your own `executor`, or to the Dask `scheduler` at this address. `workers` is
+    on. A file from other code or data stays, and its run is made again beside it.
+
+    Runs go to local processes, or to your own `executor`, or to the Dask `scheduler` at this address. `workers` is
     how many are in progress at once. With `keep_models`, each run's last checkpoint stays, for `load_model`.
     """
     listed = list(jobs) if isinstance(jobs, Iterable) else [jobs]
@@ -102,13 +105,12 @@ def sweep(
         with ThreadPoolExecutor(1) as here:
             return sweep(listed, out, device=device, executor=here, progress=progress, keep_models=keep_models)
     make_folder(folder := Path(out).expanduser())
-    by_name = dict(filed(job, folder) for job in listed)  # each job once
-    wanted = (".json", ".ckpt") if keep_models else (".json",)
-    waiting = deque(name for name in by_name if not all((folder / f"{name}{end}").exists() for end in wanted))
+    by_name = dict(find(job, folder) for job in listed)  # each job once
+    waiting = deque(name for name in by_name if not _is_done(folder, name, keep_models))
     done_before, failures = set(by_name) - set(waiting), {}
     if waiting:
         check_writable(folder / f"{max(waiting, key=len)}.json")
-        with workers_for(len(waiting), device, workers, executor, scheduler) as pool:
+        with workers_for([by_name[name] for name in waiting], device, workers, executor, scheduler) as pool:
             failures = _work_through(waiting, by_name, folder, pool, progress, keep_models)
 
     report = SweepReport()
@@ -126,6 +128,16 @@ def sweep(
     return report
 
 
+def _is_done(folder: Path, name: str, with_model: bool) -> bool:
+    if not (folder / f"{name}.json").exists() or not with_model:
+        return (folder / f"{name}.json").exists()
+    try:
+        model = saved_in(folder / f"{name}.ckpt")
+    except (OSError, ValueError):
+        return False
+    return len(model.tasks) == model.settings["tasks"]
+
+
 def _can_be_sent(make_body: object) -> bool:
     """To a worker process, which sees no lambda and nothing that a notebook defines."""
     try:
@@ -134,9 +146,11 @@ def _can_be_sent(make_body: object) -> bool:
         return False
 
 
-def advance(job: Job, checkpoint: bytes | None, device: str, keep: bool = False) -> tuple[Result, bytes | None]:
+def advance(job: Job, checkpoint: bytes | None, device: str, keep: bool, library: str) -> tuple[Result, bytes | None]:
     """A worker's part: go on for a task or a few. Returns the result so far, and a checkpoint if one is needed."""
-    trainer, start = job.prepare(own_device(device)), time.monotonic()
+    if IMPORTED_SOURCE not in library:
+        raise ValueError("This worker has other code of cltoolkit than the sweep began with. Start both again.")
+    trainer, start = job.prepare(own_device(device), library), time.monotonic()
     if checkpoint is not None:
         trainer.resume(checkpoint, f"{job.name}.ckpt")
     while not trainer.finished:
@@ -152,6 +166,7 @@ def _work_through(
     """Returns the reason for each job that failed."""
     failures: dict[str, str] = {}
     lost: Counter[str] = Counter()
+    work = partial(advance, keep=keep, library=library_digest())
     unwritten: dict[str, bytes] = {}  # checkpoints that the folder would not take
     running: dict[Future[Any], tuple[str, int]] = {}  # -> the job's name, and the slot that it occupies
     with progress_bar(progress, desc="sweep", total=len(waiting), unit="run") as bar:
@@ -161,7 +176,7 @@ def _work_through(
                     name = waiting.popleft()
                     path = folder / f"{name}.ckpt"
                     saved = unwritten.get(name) or (path.read_bytes() if path.exists() else None)
-                    running[pool.submit(slot, partial(advance, keep=keep), jobs[name], saved)] = name, slot
+                    running[pool.submit(slot, work, jobs[name], saved)] = name, slot
                 for future in wait(running, timeout=5, return_when=FIRST_COMPLETED).done:
                     name, _ = running.pop(future)
                     try:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cltoolkit import data
+from cltoolkit import data, migrate
 from cltoolkit.checks import check_count
-from cltoolkit.data.reading import hollow, outline, read_inputs
+from cltoolkit.data.benchmark import Outline
+from cltoolkit.data.inputs import read_later
 from cltoolkit.devices import choose_device, full_precision, own_random_stream
 from cltoolkit.experiments.job import MethodLike, template_of
 from cltoolkit.experiments.registry import METHODS
@@ -19,9 +20,9 @@ from cltoolkit.models import NETWORKS, Network
 from cltoolkit.models.own import MakeBody
 from cltoolkit.results import Result
 from cltoolkit.settings import Settings, with_settings
-from cltoolkit.trainers import Trainer
-from cltoolkit.trainers.checkpoint import decode
+from cltoolkit.storage import decode_checkpoint
 from cltoolkit.trainers.evaluation import logits_of, uses_batch_statistics
+from cltoolkit.trainers.trainer import Learner
 
 _FEWEST_FOR_STATISTICS = 16
 
@@ -29,30 +30,31 @@ _FEWEST_FOR_STATISTICS = 16
 class TrainedModel(nn.Module):
     """`cl.load_model` makes one. `labels[task]` names a head's classes, and `result` is the run so far."""
 
-    def __init__(self, network: Network, settings: Settings, known: dict[str, Any], result: Result) -> None:
+    def __init__(self, network: Network, settings: Settings, known: Outline, result: Result) -> None:
         super().__init__()
         self.network, self.settings, self.result, self._known = network, settings, result, known
-        self.labels = [tuple(labels) for _, labels, _, _ in known["tasks"][: len(result.tasks)]]
+        self.labels = [tuple(labels) for _, labels, _, _ in known.tasks[: len(result.tasks)]]
 
     def forward(self, inputs: Tensor, task: int | None = None) -> Tensor:
         """Logits for a batch in the benchmark's layout and units, not normalised. With no task, those of all heads."""
-        inputs = torch.as_tensor(inputs, device=self.network.device).float()
+        inputs = inputs if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
+        if offsets := self._known.reading.get("offsets"):
+            inputs = inputs.cpu().double() - torch.tensor(offsets, dtype=torch.float64, device="cpu")
+        inputs = inputs.float().to(self.network.device)
         splits = {index: self._split(inputs, index) for index in self._tasks(task)}
         return torch.cat([self.network(split.take()[0], index) for index, split in splits.items()], dim=1)
 
     def predict(self, inputs: Any, task: int | None = None) -> np.ndarray:
         """A label for each input: the best class of `task`, counted from 0, or else the best of all tasks."""
-        tasks, read = self._tasks(task), read_inputs(inputs, self._known)
+        tasks, device, best = self._tasks(task), self.network.device, list[int]()
         labels = [label for index in tasks for label in self.labels[index]]
-        choices = np.array(labels, dtype=object if len(set(map(type, labels))) > 1 else None)
-        if not len(read):
-            return choices[:0]
-        if uses_batch_statistics(self.network, tasks[0]):
-            _mind_the_batch(len(read))
-        device = self.network.device
-        with own_random_stream(device, 0), full_precision(device):
-            logits = [logits_of(self.network, self._split(read, index), index, self.settings) for index in tasks]
-        return choices[torch.cat(logits, dim=1).argmax(1).cpu().numpy()]
+        for batch in read_later(inputs, self._known):
+            if not best and uses_batch_statistics(self.network, tasks[0]):
+                _mind_the_batch(len(batch))
+            with own_random_stream(device, 0), full_precision(device):
+                logits = [logits_of(self.network, self._split(batch, index), index, self.settings) for index in tasks]
+            best += torch.cat(logits, dim=1).argmax(1).tolist()
+        return np.array(labels, dtype=object if len(set(map(type, labels))) > 1 else None)[best]
 
     def _tasks(self, task: int | None) -> range:
         if task is None:
@@ -61,7 +63,7 @@ class TrainedModel(nn.Module):
         return range(task, task + 1)
 
     def _split(self, inputs: Tensor, task: int) -> data.Split:
-        _, _, mean, std = self._known["tasks"][task]
+        _, _, mean, std = self._known.tasks[task]
         return data.Split(inputs, torch.arange(len(inputs), device="cpu"), mean, std).to(self.network.device)
 
 
@@ -89,7 +91,7 @@ def load_model(
     if not isinstance(checkpoint, str | os.PathLike):
         raise ValueError("load_model takes the path that cl.run was given as checkpoint. A result holds no weights.")
     path = Path(checkpoint).expanduser()
-    state = decode(path.read_bytes(), path)
+    state = decode_checkpoint(path.read_bytes(), path)
     saved = Result.from_dict(state.get("result"), path)
     settings = with_settings(Settings(), saved.settings)
     if not saved.tasks:
@@ -100,25 +102,16 @@ def load_model(
     if method is None and saved.method not in METHODS:
         raise ValueError(f"{path} was trained with your own method. Pass it, as method={saved.method}.")
 
-    known = state.get("data") or outline(_benchmark_of(saved, benchmark, path))
-    learner = with_settings(template_of(saved.method if method is None else method), saved.settings)
-    empty, chosen = hollow(known, saved.benchmark), choose_device(device)
-    trainer = Trainer(learner, empty, settings, saved.seed, chosen, saved.method, saved.scale, network)
-    trainer.restore(state, path)
-    then, now = state.get("witness"), trainer.witness(len(saved.tasks) - 1)
+    if "data" not in state and benchmark is None and saved.benchmark in data.BENCHMARKS:
+        benchmark = data.load(saved.benchmark)
+    known = Outline(**migrate.outline(state, saved, benchmark, path))
+    fresh = with_settings(template_of(saved.method if method is None else method), saved.settings)
+    learner = Learner(fresh, known, settings, saved.seed, choose_device(device), network)
+    learner.restore(state, path)
+    then, now = state.get("witness"), learner.witness(len(saved.tasks) - 1)
     if then is not None and not torch.allclose(now, then, rtol=0, atol=0.01 * float(then.abs().max())):
         raise ValueError(
             f"The weights in {path} fit, but the model no longer computes what it did when it was saved. "
             "Pass the network and the method as they were in training."
         )
-    return TrainedModel(trainer.network, settings, known, saved).eval()
-
-
-def _benchmark_of(saved: Result, given: data.Benchmark | None, path: Path) -> data.Benchmark:
-    found = given if given is not None or saved.benchmark not in data.BENCHMARKS else data.load(saved.benchmark)
-    if found is None or found.fingerprint != saved.provenance.get("fingerprint"):
-        raise ValueError(
-            f"{path} is from release 0.1, and does not describe its inputs and labels. "
-            f"Pass the benchmark {saved.benchmark!r}, exactly as it was trained on, as benchmark=."
-        )
-    return found
+    return TrainedModel(learner.network, settings, known, saved).eval()

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cltoolkit.figures import derived
-from cltoolkit.figures.effects import head_start, paired
-from cltoolkit.figures.sources import Need, Runs, Source
+from cltoolkit.experiments.comparing import head_start, paired
+from cltoolkit.figures.sources import DERIVED_NOTE, Need, Runs, Source
 from cltoolkit.figures.table import Table
 from cltoolkit.plots import Picture, drawing
 from cltoolkit.plots.labels import statistics_label
@@ -50,7 +49,7 @@ class Exhibit:
                 origin += statistics_label([run for runs in found.values() for run in runs])
                 if any(len(runs) > 1 for runs in found.values()):
                     origin += "; shaded: range over seeds"
-                stand_in = [derived.NOTE] if any(runs.derived for runs in found.values()) else []
+                stand_in = [DERIVED_NOTE] if any(runs.derived for runs in found.values()) else []
                 made.note("\n".join([origin, *stand_in, *self._cautions(found, source), *data]))
                 return made
         notes = [f"Ours: {origin}.", *made.notes, *data]

@@ -8,8 +8,8 @@ from cltoolkit.figures.exhibit import Exhibit
 from cltoolkit.figures.scoreboard import scoreboard
 from cltoolkit.figures.sources import Source
 from cltoolkit.figures.table import Table
-from cltoolkit.files import write_atomically
 from cltoolkit.plots import Picture
+from cltoolkit.storage import write_atomically
 
 PAPER_SCALE = "paper"  # the subfolder
 _MARK = "<!-- Written by `cltoolkit figures`. -->"

@@ -15,7 +15,7 @@ from cltoolkit.experiments import Job, SweepReport, sweep
 from cltoolkit.experiments.records import SEEDS, records_of
 from cltoolkit.figures.exhibit import Exhibit
 from cltoolkit.figures.sources import CIFAR, TIMED, Source
-from cltoolkit.trainers.schedule import make_optimizer
+from cltoolkit.trainers.method import make_optimizer
 
 _TRIAL_STEPS = 5
 _OVERHEAD = 1.25  # for testing after each task
@@ -28,9 +28,7 @@ def missing_jobs(
     missing: dict[Path, dict[str, Job]] = {}
     for need in (need for exhibit in exhibits for need in exhibit.needs(source.scale).values()):
         if not benchmarks or need.benchmark in benchmarks:
-            done = {result.seed for result in source.results(need)}
-            jobs = {job.name: job for job in source.jobs(need) if job.seed not in done}
-            missing.setdefault(source.folder_for(need), {}).update(jobs)
+            missing.setdefault(source.folder_for(need), {}).update({job.name: job for job in source.missing(need)})
     return {folder: list(jobs.values()) for folder, jobs in sorted(missing.items()) if jobs}
 
 

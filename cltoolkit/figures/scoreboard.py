@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from cltoolkit.experiments.comparing import RULE, UNPAIRED, Effect, head_start, paired
 from cltoolkit.experiments.studies import MORE_SEEDS
-from cltoolkit.figures import derived
 from cltoolkit.figures.claims import Claim, claims
-from cltoolkit.figures.effects import RULE, UNPAIRED, Effect, head_start, paired
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
-from cltoolkit.figures.sources import Runs, Source
+from cltoolkit.figures.sources import DERIVED_NOTE, Runs, Source
 from cltoolkit.figures.table import Table, number
 from cltoolkit.plots.labels import statistics_label
 
@@ -80,5 +79,5 @@ def scoreboard(found: Found) -> Table:
     if any(runs.earlier for runs in used):
         notes.append("Settings in brackets are those of an earlier preset, under which those runs were made.")
     if any(runs.derived for runs in used):
-        notes.append(f"Where it has no run, {derived.NOTE}.")
+        notes.append(f"Where it has no run, {DERIVED_NOTE}.")
     return Table(["Claim", "Measured as", "True if", "Published", "Ours", "Pairs × tasks", "Verdict"], rows, notes)

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from cltoolkit.checks import check_count, check_name
 from cltoolkit.experiments import Job
-from cltoolkit.experiments.filing import released_files
+from cltoolkit.experiments.filing import files_named, free_name, numbered_names, released_files
 from cltoolkit.experiments.presets import SCALES
 from cltoolkit.experiments.records import RECORDS, SEEDS, as_recorded, records_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
-from cltoolkit.figures.derived import DERIVED, as_gpm
-from cltoolkit.files import command_line
 from cltoolkit.migrate import CHANGED_PROTOCOLS
 from cltoolkit.results import Result, load_result
+from cltoolkit.storage import command_line
 
 CIFAR, CIFAR_10, SUPER, MINI, FIVE = (
     "split-cifar100",
@@ -45,6 +46,10 @@ _OUR_COPIES = "Our copies of these were partial, and not checked against the mak
 _USUAL_SEEDS = {"quick": (0,), "laptop": SEEDS, "paper": (0, 1, 2, 3, 4)}
 TIMED = "timed"  # the subfolder for runs that had the machine to themselves
 _TIMED_TASKS = 3  # below `paper` scale, so that the machine need not stand idle for hours
+DERIVED = "derived"  # the origin of such a result
+DERIVED_NOTE = (
+    "GPM is derived from DualGPM's run: the same protected space, with a vector stored for each of its dimensions"
+)
 
 
 @dataclass(frozen=True)
@@ -135,7 +140,14 @@ class Source:
     def _results(self, jobs: list[Job], folder: Path) -> list[Result]:
         if self.folder == RECORDS:
             return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
-        return [load_result(path) for job in jobs if (path := folder / f"{job.name}.json").exists()]
+        return [load_result(path) for job in jobs if (path := _newest(job, folder))]
+
+    def missing(self, need: Need) -> list[Job]:
+        """The need's jobs that `--retrain` makes. In the user's folder, that includes those of code since edited."""
+        jobs, folder = self.jobs(need), self.folder_for(need)
+        if self.folder == RECORDS:
+            return [job for job in jobs if job.seed not in {result.seed for result in self.results(need)}]
+        return [job for job in jobs if not (folder / f"{free_name(job, folder)}.json").exists()]
 
     def runs(self, need: Need, exhibit: str) -> Runs:
         """The need's results, or those that may stand in for them, as an exhibit of this name is given them."""
@@ -183,3 +195,19 @@ class Source:
         span = f"{counts[0]} to {counts[-1]}" if len(counts) > 2 else " or ".join(map(str, counts))
         seeds = f"{span} seed{'s' * (counts[-1] > 1)}"
         return f"{origin}, {self.scale} scale{epochs}, {seeds}; task given"
+
+
+def _newest(job: Job, folder: Path) -> Path | None:
+    """A run may have been made again after an edit."""
+    names = takewhile(partial(files_named, folder), numbered_names(job))
+    return next((path for name in reversed(list(names)) if (path := folder / f"{name}.json").exists()), None)
+
+
+def as_gpm(dualgpm: Result) -> Result:
+    """GPM without a run of its own. DualGPM protects the same space, so only what is stored differs."""
+    return replace(dualgpm, method="gpm", origin=DERIVED, tasks=[_storing_every_vector(task) for task in dualgpm.tasks])
+
+
+def _storing_every_vector(task: dict[str, Any]) -> dict[str, Any]:
+    scalars = [dim * rank for dim, rank in zip(task["dims"], task["ranks"], strict=True)]
+    return task | {"stored": task["ranks"], "scalars": scalars, "store": sum(scalars)}

@@ -19,25 +19,27 @@ _SURPRISES = {
 
 
 class Enforcement:
+    """The half of a `Guard` that the optimisers call."""
+
     def __init__(self, model: nn.Module, exclude: tuple[str, ...]) -> None:
-        self.model, self.exclude = model, exclude
-        self.held: dict[str, Held] = {}
-        self.admitted: set[str] = set()  # free until the next `remember`
-        self.explained: set[str] = set()
-        self.tasks = 0
-        self.just_loaded = False
+        self.model, self._excluded = model, exclude
+        self._held: dict[str, Held] = {}
+        self._admitted: set[str] = set()  # free until the next `remember`
+        self._explained: set[str] = set()
+        self.tasks = 0  # how many are remembered
+        self._just_loaded = False
 
-    def included(self) -> dict[str, Item]:
+    def _included(self) -> dict[str, Item]:
         """All that is not excluded. It is looked up by name each time, since a model may replace its tensors."""
-        return inventory.without_excluded(inventory.take_inventory(self.model), self.exclude)
+        return inventory.without_excluded(inventory.take_inventory(self.model), self._excluded)
 
-    def guarded(self) -> dict[str, Item]:
+    def _guarded(self) -> dict[str, Item]:
         """All that is neither excluded nor admitted."""
-        items = {name: item for name, item in self.included().items() if name not in self.admitted}
+        items = {name: item for name, item in self._included().items() if name not in self._admitted}
         for name, item in items.items() if self.tasks else ():
-            if name not in self.held or self.held[name].shape != item.tensor.shape:
+            if name not in self._held or self._held[name].shape != item.tensor.shape:
                 part = name.rpartition(".")[0] or name
-                admit = "guard.admit() to let all new tensors learn the next task, or " * (name not in self.held)
+                admit = "guard.admit() to let all new tensors learn the next task, or " * (name not in self._held)
                 raise RuntimeError(
                     f"{name} was added or reshaped after guard.remember, so it cannot be protected. If the old tasks "
                     f"do not depend on it, call {admit}guard.exclude({part!r}) to leave it free for good."
@@ -45,20 +47,20 @@ class Enforcement:
         return items
 
     @torch.no_grad()
-    def before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.tasks:
             return None
-        items = self.guarded()
+        items = self._guarded()
         stepped = stepped_by(items, optimizer)
-        touched = {name: i for name, i in items.items() if not i.is_buffer and self.held[name].touched(i.tensor)}
-        if self.notice_strays(touched):
+        touched = {name: i for name, i in items.items() if not i.is_buffer and self._held[name].touched(i.tensor)}
+        if self._notice_strays(touched):
             for name, item in items.items():
-                self.held[name].accept(item.tensor)
+                self._held[name].accept(item.tensor)
         for name, item in touched.items():
-            self.held[name].stamp(item.tensor)
+            self._held[name].stamp(item.tensor)
         for name, item in stepped.items():
-            self.held[name].expect_step(item.tensor)
-        self.just_loaded = False
+            self._held[name].expect_step(item.tensor)
+        self._just_loaded = False
 
         # Protection comes from restricting the step. Restricting the gradient as well keeps Adam or L-BFGS from being
         # steered by directions that they may not take. SGD is linear in the gradient, so there it would add nothing.
@@ -66,7 +68,7 @@ class Enforcement:
         def restrict_gradients() -> None:
             for name, item in stepped.items():
                 if item.tensor.grad is not None:
-                    self.held[name].restrict_gradient(item.tensor.grad)
+                    self._held[name].restrict_gradient(item.tensor.grad)
 
         if type(optimizer) is torch.optim.SGD:
             return None
@@ -84,32 +86,32 @@ class Enforcement:
         return (optimizer, restricted, *args[2:]), kwargs
 
     @torch.no_grad()
-    def after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        items = self.guarded() if self.tasks else {}
+    def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        items = self._guarded() if self.tasks else {}
         stepped = stepped_by(items, optimizer)
         for name, item in items.items():
             if item.is_buffer or name in stepped:
-                self.held[name].restrict_step(item.tensor)
+                self._held[name].restrict_step(item.tensor)
         for name, item in stepped.items():
-            reason = self.held[name].reason
-            if reason in _SURPRISES and reason not in self.explained and item.tensor.grad is not None:
-                self.explained.add(reason)
+            reason = self._held[name].reason
+            if reason in _SURPRISES and reason not in self._explained and item.tensor.grad is not None:
+                self._explained.add(reason)
                 warnings.warn(f"{name} is frozen, since it {reason}. {_SURPRISES[reason]}", stacklevel=4)
 
-    def refuse_stranger(self, optimizer: Optimizer) -> None:
+    def _refuse_stranger(self, optimizer: Optimizer) -> None:
         if not self.tasks:
             return
         items = stepped_by(inventory.take_inventory(self.model), optimizer)
-        if names := [name for name in inventory.without_excluded(items, self.exclude) if name not in self.admitted]:
+        if names := [name for name in inventory.without_excluded(items, self._excluded) if name not in self._admitted]:
             raise RuntimeError(
                 f"This {type(optimizer).__name__} would change {names[0]} without the guard, so the step was not "
                 "taken. Call guard.attach(optimizer) for each new optimiser, or guard.remove() to stop protecting."
             )
 
-    def notice_strays(self, items: dict[str, Item]) -> bool:
+    def _notice_strays(self, items: dict[str, Item]) -> bool:
         """Warn if something other than a guarded step has moved what is protected."""
-        names = [name for name, item in items.items() if self.tasks and self.held[name].strayed(item.tensor)]
-        if names and not self.just_loaded:  # the model's own state may have been loaded after ours
+        names = [name for name, item in items.items() if self.tasks and self._held[name].strayed(item.tensor)]
+        if names and not self._just_loaded:  # the model's own state may have been loaded after ours
             warnings.warn(
                 f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} changed outside a step of an attached "
                 "optimiser, so the old tasks' outputs may have moved. If you loaded other weights, load the guard's "

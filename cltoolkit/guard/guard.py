@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 from cltoolkit.checks import check_epsilon, check_name
 from cltoolkit.guard import inventory, passes, state
 from cltoolkit.guard.enforcement import Enforcement, stepped_by
-from cltoolkit.guard.held import Held
+from cltoolkit.guard.held import Held, WeightMemory
 from cltoolkit.guard.hooks import Hooks, unwrapped
 from cltoolkit.guard.inventory import IDLE, NAMED, UNSEEN, Item
 from cltoolkit.guard.report import Report, Row, row_for
-from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import GPM, Decoupling, DualGPM, Memory, SpaceDecoupling
+from cltoolkit.models.inputs import check_whole
 
 MEMORIES: dict[str, Callable[[int], Memory]] = {"dualgpm": DualGPM, "gpm": GPM, "sd": SpaceDecoupling}
 MemoryLike = str | Decoupling | Callable[[int], Memory]
@@ -42,7 +42,7 @@ def protect(
     return Guard(model, optimizer, epsilon, exclude, memory, freeze)
 
 
-class Guard:
+class Guard(Enforcement):
     """`cl.protect` makes one."""
 
     def __init__(
@@ -59,13 +59,14 @@ class Guard:
         check_epsilon(epsilon)
         self._make = _maker(memory)
         model = getattr(model, "_original_module", model)  # what Fabric has wrapped,
-        self.model: nn.Module = getattr(model, "_orig_mod", model)  # and torch.compile
+        model = getattr(model, "_orig_mod", model)  # and torch.compile
+        check_whole(model)
+        super().__init__(model, inventory.checked_patterns("exclude", exclude, model))
         self.epsilon, self._removed = float(epsilon), False
-        self._rules = Enforcement(self.model, inventory.checked_patterns("exclude", exclude, self.model))
         self._freeze = inventory.checked_patterns("freeze", freeze, self.model)
         self._check_optimizer(optimizer)
-        self._plan(self._rules.included(), unwrapped(optimizer))  # refuses a layer that is too wide
-        self._hooks = Hooks(self.model, self._rules.refuse_stranger)
+        self._plan(self._included(), unwrapped(optimizer))  # refuses a layer that is too wide
+        self._hooks = Hooks(self.model, self._refuse_stranger)
         self.attach(optimizer)
 
     def __repr__(self) -> str:
@@ -75,22 +76,17 @@ class Guard:
     def __reduce__(self) -> NoReturn:
         raise TypeError("A guard cannot be copied or pickled. Save guard.state_dict(), and load it into a new guard.")
 
-    @property
-    def tasks(self) -> int:
-        """How many are remembered."""
-        return self._rules.tasks
-
     def attach(self, optimizer: Optimizer) -> None:
         """Guard this optimiser's steps too. Earlier ones stay attached."""
         self._check_optimizer(optimizer)
-        self._hooks.attach(optimizer, self._rules.before_step, self._rules.after_step)
+        self._hooks.attach(optimizer, self._before_step, self._after_step)
 
     def exclude(self, *names: str) -> None:
         """Leave these modules or tensors free from now on, such as a head that was added after `protect`."""
-        exclude = self._rules.exclude + inventory.checked_patterns("exclude", names, self.model)
+        exclude = self._excluded + inventory.checked_patterns("exclude", names, self.model)
         guarded = inventory.without_excluded(inventory.take_inventory(self.model), exclude)
-        self._rules.exclude = exclude
-        self._hold({name: held for name, held in self._rules.held.items() if name in guarded}, self.tasks)
+        self._excluded = exclude
+        self._hold({name: held for name, held in self._held.items() if name in guarded}, self.tasks)
 
     def admit(self, *names: str) -> None:
         """Let what no old task has used learn freely, until the next `remember` protects it: a new task's adapter.
@@ -102,7 +98,7 @@ class Guard:
         patterns = inventory.checked_patterns("admit", names, self.model)
         if not self.tasks:
             return
-        items, held = self._rules.included(), dict(self._rules.held)
+        items, held = self._included(), dict(self._held)
         for old in held.keys() - items.keys():  # wrapping a layer in an adapter renames its weight, which is not new
             if new := next((name for name in items if name not in held and held[old].holds(items[name].tensor)), None):
                 held[new] = held.pop(old)
@@ -115,7 +111,7 @@ class Guard:
                 )
         chosen = {name for name in unused if not patterns or items[name].named_by(patterns)}
         self._hold({name: each for name, each in held.items() if name not in chosen}, self.tasks)
-        self._rules.admitted |= chosen
+        self._admitted |= chosen
 
     @torch.inference_mode(False)
     def remember(
@@ -134,8 +130,9 @@ class Guard:
         self._check_present()
         epsilon = self.epsilon if epsilon is None else epsilon
         check_epsilon(epsilon)
-        self._rules.notice_strays(self._rules.guarded())
-        items = self._rules.included()
+        check_whole(self.model)
+        self._notice_strays(self._guarded())
+        items = self._included()
         reasons = self._plan(items, self._hooks.optimizers)
         memories = {name: self._memory(name, items[name]) for name, reason in reasons.items() if not reason}
         summaries = {name: memory.summaries() for name, memory in memories.items()}
@@ -146,10 +143,10 @@ class Guard:
                 "No layer saw an input. The batches are empty or all padding, or `forward` does not call this model."
             )
 
-        seen |= {name for name, each in self._rules.held.items() if each.reason != UNSEEN}
+        seen |= {name for name, each in self._held.items() if each.reason != UNSEEN}
         held = {name: Held(reason=why if name in seen or why == NAMED else UNSEEN) for name, why in reasons.items()}
         for name, memory in memories.items():
-            inputs, known = summaries.pop(name), name in self._rules.held and self._rules.held[name].memory
+            inputs, known = summaries.pop(name), name in self._held and self._held[name].memory
             if name in used_elsewhere:
                 held[name] = Held(reason="used outside its layer's forward")
             elif inputs[0].count:
@@ -161,7 +158,7 @@ class Guard:
                 "No layer is projected, so only what is excluded can learn. See guard.report().", stacklevel=3
             )
         self._hold({name: each.accept(items[name].tensor) for name, each in held.items()}, self.tasks + 1)
-        self._rules.admitted, self._rules.just_loaded = set(), False
+        self._admitted, self._just_loaded = set(), False
         for optimizer in self._hooks.optimizers:
             if isinstance(optimizer, torch.optim.LBFGS):  # its history would lead the line search where it may not go
                 optimizer.state.clear()
@@ -173,15 +170,15 @@ class Guard:
         GRR is that of the model's own `.loss`, or else of the cross-entropy, unless `loss(batch)` gives another.
         """
         self._check_present()
-        items = self._rules.guarded()
-        self._rules.notice_strays(items)
-        memories = {name: held.memory for name, held in self._rules.held.items() if held.memory and name in items}
+        items = self._guarded()
+        self._notice_strays(items)
+        memories = {name: held.memory for name, held in self._held.items() if held.memory and name in items}
         if batches is not None and not self.tasks:
             raise ValueError("GRR is measured against a memory. Call guard.remember on a finished task first.")
         grr = {} if batches is None else passes.measure_retention(self.model, memories, batches, loss)
-        free = self._rules.included()
+        free = self._included()
         rows = [
-            row_for(name, item, self._rules.held[name], not self._rules.just_loaded, grr.get(name))
+            row_for(name, item, self._held[name], not self._just_loaded, grr.get(name))
             if name in items and self.tasks
             else Row(name, "free" if name in free else "excluded")
             for name, item in inventory.take_inventory(self.model).items()
@@ -190,17 +187,17 @@ class Guard:
 
     def state_dict(self) -> dict[str, Any]:
         """The memories and treatments, without the model's weights, as a restricted `torch.load` accepts them."""
-        return state.encode(self.epsilon, self.tasks, self._rules.held, self._rules.admitted)
+        return state.encode(self.epsilon, self.tasks, self._held, self._admitted)
 
     @torch.inference_mode(False)
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         """Take over a saved state, before or after the model takes its own. An error changes nothing."""
         self._check_present()
         everything = inventory.take_inventory(self.model)
-        items = inventory.without_excluded(everything, self._rules.exclude)
+        items = inventory.without_excluded(everything, self._excluded)
         epsilon, tasks, held, admitted = state.decode(saved, items, everything.keys() - items.keys(), self._make)
         self._hold(held, tasks)
-        self.epsilon, self._rules.admitted, self._rules.just_loaded = epsilon, admitted, True
+        self.epsilon, self._admitted, self._just_loaded = epsilon, admitted, True
 
     def remove(self) -> None:
         """Take every hook off, which leaves the model unprotected. `state_dict` still works."""
@@ -209,21 +206,21 @@ class Guard:
 
     def _hold(self, held: dict[str, Held], tasks: int) -> None:
         self._check_present()
-        self._rules.held, self._rules.tasks = held, tasks
+        self._held, self.tasks = held, tasks
         self._hooks.hold_statistics(held)
         self._hooks.harmless.clear()
-        self._rules.explained.clear()
+        self._explained.clear()
 
     def _plan(self, items: dict[str, Item], optimizers: Iterable[Optimizer]) -> dict[str, str]:
         """Why each tensor must be frozen, or "" if it can be projected."""
         stepped = {name for optimizer in optimizers for name in stepped_by(items, optimizer)}
         idle = {name: IDLE for name, item in items.items() if not item.tensor.requires_grad and name not in stepped}
         # Inputs that were not remembered cannot be made up for, and a memory that exists is kept up to date.
-        earlier = {name: held.reason for name, held in self._rules.held.items() if held.reason != UNSEEN}
+        earlier = {name: held.reason for name, held in self._held.items() if held.reason != UNSEEN}
         return inventory.reasons_to_freeze(items, self._freeze, idle | earlier)
 
     def _memory(self, name: str, item: Item) -> WeightMemory:
-        known = self._rules.held[name].memory if name in self._rules.held else None
+        known = self._held[name].memory if name in self._held else None
         return known or WeightMemory.empty(item, self._make)
 
     def _check_optimizer(self, optimizer: Optimizer) -> None:

@@ -143,7 +143,9 @@ def _obstacle(owner: nn.Module, key: str) -> str:
     if key != "weight":
         return "parametrised weight" if key.startswith("weight_") else "extra parameter"
     # Another forward may pad or rescale, and then the layer's input is not what its weight multiplies.
-    for method in ("forward", "_conv_forward"):
-        if getattr(getattr(owner, method, None), "__func__", None) is not getattr(stock, method, None):
+    # Accelerate's only moves the input to the layer's device, and then calls `_old_forward`.
+    forward = owner._old_forward if hasattr(owner, "_hf_hook") else owner.forward
+    for method, own in (("forward", forward), ("_conv_forward", getattr(owner, "_conv_forward", None))):
+        if getattr(own, "__func__", None) is not getattr(stock, method, None):
             return "layer has its own forward"
     return ""

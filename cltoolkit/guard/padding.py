@@ -4,11 +4,38 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeGuard
 
+import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
-from cltoolkit.guard.dataflow import Origins
+from cltoolkit.models.inputs import tensors_in, tensors_read
 
 _IGNORED_LABEL = -100  # torch's and transformers' mark for a position that has no loss
+
+
+class Origins(TorchFunctionMode):
+    """Knows, for each tensor, the last of some sources that it was computed from."""
+
+    def __init__(self, sources: Mapping[int, Tensor]) -> None:
+        super().__init__()
+        self._numbers = WeakIdKeyDictionary()
+        for number, source in sources.items():
+            self._numbers.setdefault(source, number)  # a language model's labels may be its very inputs
+
+    def of(self, tensor: Tensor) -> int:
+        """The source's number, or 0 if there is none."""
+        return self._numbers.get(tensor, 0)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        if number := max(map(self.of, tensors_read(name, args, kwargs)), default=0):
+            for tensor in tensors_in(args[0] if name == "__setitem__" else result):
+                self._numbers[tensor] = number
+                if name in ("__setitem__", "copy_") and tensor._base is not None:  # written through a view
+                    self._numbers[tensor._base] = max(number, self.of(tensor._base))
+        return result
 
 
 class Padding:
@@ -44,12 +71,16 @@ class Padding:
             yield
 
     def real(self, layer: nn.Module, inputs: Tensor) -> Tensor:
-        """A layer's input without its padding, if the mask fits it: (*mask's shape, d), or that flattened."""
-        mask = self._masks[self._origins.of(inputs)]
+        """A layer's input without its padding, if the mask fits it: with the batch or time first, or flattened.
+
+        Where the shape fits both orders, a row is kept if it is real in either.
+        """
+        mask, shape = self._masks[self._origins.of(inputs)], inputs.shape[:-1]
         # A convolution carries padded positions into real ones, so it keeps them all.
-        if mask is not None and layer.weight.ndim == 2 and inputs.shape[:-1] in (mask.shape, (mask.numel(),)):
+        orders = [] if mask is None or layer.weight.ndim != 2 else [mask, mask.transpose(0, min(1, mask.ndim - 1))]
+        if fitting := [each.reshape(shape) for each in orders if shape in (each.shape, (each.numel(),))]:
             self._fitted = True
-            return inputs[mask.to(inputs.device).reshape(inputs.shape[:-1])]
+            return inputs[torch.stack(fitting).any(0).to(inputs.device)]
         self._missed |= inputs.ndim > 2 and (self._explicit or mask is not None)
         return inputs
 

@@ -5,20 +5,20 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cltoolkit.devices import random_state
 from cltoolkit.diagnostics.retention import mean_retention, retained_share
-from cltoolkit.guard.dataflow import Uses
-from cltoolkit.guard.held import overwrite
+from cltoolkit.guard.held import WeightMemory, overwrite
 from cltoolkit.guard.inventory import Item, take_inventory
 from cltoolkit.guard.padding import Padding, masks_in
-from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import InputSummary, Memory
-from cltoolkit.models.inputs import input_chunks, watching_inputs
+from cltoolkit.models.inputs import Uses, input_chunks, watching_inputs
 
 BatchFunction = Callable[[Any], Any]
 _LABEL_KEYS = ("label", "labels", "target", "targets", "y")
@@ -37,7 +37,7 @@ def collect_inputs(
     layers, on inputs that we cannot see."""
     layers = {f"{name}#{index}": layer for name in summaries for index, layer in enumerate(items[name].layers)}
     uses, calls = Uses({id(item.tensor): name for name, item in items.items()}), Counter[str]()
-    padding, called = Padding(explicit=mask is not None), set[nn.Module]()
+    padding, called, device = Padding(explicit=mask is not None), set[nn.Module](), next(model.parameters()).device
 
     def receive(key: str, inputs: Tensor) -> None:
         name = key.rpartition("#")[0]
@@ -52,17 +52,20 @@ def collect_inputs(
             raise ValueError(f"Could not remember the inputs of {name}. {error}") from error
         uses.counts[name] = counted  # our own look at the weight is not the model's
 
-    with _undisturbed(model), torch.no_grad(), watching_inputs(layers, receive), ExitStack() as hooks:
+    with _undisturbed(model), torch.no_grad(), ExitStack() as hooks:
         for owner in {layer for item in items.values() for layer in item.layers}:
             hooks.enter_context(owner.register_forward_pre_hook(lambda module, _: called.add(module)))
-        for batch in _each(batches):
+        for number, batch in enumerate(_each(batches)):
             if forward:
                 inputs = batch[0] if isinstance(batch, list | tuple) and batch else batch
             else:
                 inputs = _split(batch, "forward")[0]
             masks = mask(batch) if mask else masks_in(inputs if forward else _accepted(model, inputs))
-            with padding.following(masks), uses:
-                forward(batch) if forward else _call(model, inputs)
+            call, before = partial(forward, batch) if forward else partial(_call, model, inputs), random_state(device)
+            with watching_inputs(layers, receive), padding.following(masks), uses:
+                call()
+            if not number and not all(map(torch.equal, before, random_state(device))):
+                _refuse_randomness(layers, call)
     if padding.unheeded:
         warnings.warn(
             "The padding was remembered, since its mask fitted no linear layer's input. Pass mask=lambda batch: ... "
@@ -71,6 +74,21 @@ def collect_inputs(
         )
     seen = {name for name, item in items.items() if uses.counts[name] or called.intersection(item.layers)}
     return seen, {name for name in summaries if uses.counts[name] > calls[name]}
+
+
+def _refuse_randomness(layers: dict[str, nn.Module], call: Callable[[], object]) -> None:
+    """For a model that draws random numbers in eval mode. Some only draw them, and do not use them."""
+    first, second = passes = list[Tensor](), list[Tensor]()
+    for seen in passes:
+        with watching_inputs(layers, lambda _, inputs, seen=seen: seen.append(inputs.float().cpu())):  # type: ignore[misc]
+            call()
+    if [x.shape for x in first] != [x.shape for x in second] or not all(
+        map(partial(torch.allclose, atol=1e-4), first, second)
+    ):
+        raise ValueError(
+            "This model is random in eval mode, so no memory can hold its outputs. The usual cause is F.dropout "
+            "without training=self.training. If the noise is meant, make it a part of each batch."
+        )
 
 
 def measure_retention(

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from cltoolkit.guard.held import Held
+from cltoolkit.guard.held import MAX_GROUPS, Held
 from cltoolkit.guard.inventory import Item
-from cltoolkit.guard.weight_memory import MAX_GROUPS
 
 _SHORT = 30  # tensors; above this, those that are not projected are grouped
 

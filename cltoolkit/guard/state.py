@@ -4,11 +4,10 @@ from collections.abc import Callable, Set
 from typing import Any
 
 from cltoolkit import migrate
-from cltoolkit.files import FileFormatError, check_header, header
-from cltoolkit.guard.held import Held
+from cltoolkit.guard.held import Held, WeightMemory
 from cltoolkit.guard.inventory import Item
-from cltoolkit.guard.weight_memory import WeightMemory
 from cltoolkit.memories import Memory
+from cltoolkit.storage import FileFormatError, check_header, header
 
 FORMAT_VERSION = 2
 

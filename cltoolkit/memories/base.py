@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from cltoolkit import memory_state, subspace
+from cltoolkit import subspace
 from cltoolkit.checks import check_count, check_epsilon
+from cltoolkit.memories.state import decode_memory, encode_memory
 from cltoolkit.memories.summary import InputSummary, check_dim
 
 
@@ -126,11 +127,11 @@ class Memory:
         return {"dims": self.dim, "ranks": self.rank, "stored": self.stored, "scalars": self.scalars}
 
     def state_dict(self) -> dict[str, Any]:
-        return memory_state.encode(self)
+        return encode_memory(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state, with its `dim`, since the layer may have grown. An error changes nothing."""
-        vars(self).update(memory_state.decode(self, state), _working=None)
+        vars(self).update(decode_memory(self, state), _working=None)
 
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")

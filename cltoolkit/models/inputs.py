@@ -1,13 +1,16 @@
 """A layer's inputs as the rows whose span holds its weight gradient (API Proposition 1)."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cltoolkit.models.layers import SharedLayer
 
@@ -69,3 +72,58 @@ def _patches(layer: nn.Conv1d | nn.Conv2d, inputs: Tensor) -> Tensor:
     # (images, channels, *positions, *kernel) -> (images · positions, channels · kernel)
     axes = len(layer.kernel_size)
     return windows.movedim(1, 1 + axes).flatten(1 + axes).flatten(0, axes)
+
+
+class Uses(TorchFunctionMode):
+    """Counts the operations that read each weight. While it is on, torch also leaves its fused transformer path."""
+
+    def __init__(self, names: dict[int, str]) -> None:
+        super().__init__()
+        self.names, self.counts = names, Counter[str]()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        if next(tensors_in(result), None) is not None:
+            self.counts.update(
+                self.names[id(each)] for each in tensors_read(name, args, kwargs) if id(each) in self.names
+            )
+        return result
+
+
+def tensors_read(name: str, args: Any, kwargs: Any) -> Iterator[Tensor]:
+    """The tensors whose values an operation reads. From others it takes only a dtype, a device or a shape."""
+    if name.startswith("new_") or name.endswith("_like"):
+        return tensors_in((args[1:], kwargs)) if name == "new_tensor" else iter(())
+    return tensors_in(args[0] if name in ("to", "type_as") else (args, kwargs))
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Those in a nest of lists and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def check_whole(model: nn.Module, in_own_loop: bool = True) -> None:
+    """Refuse a model whose inputs, or whose weights, are not all here to be seen."""
+    processes = (
+        torch.distributed.is_available() and torch.distributed.is_initialized() and torch.distributed.get_world_size()
+    )
+    wrappers = [
+        part for part in model.modules() if isinstance(part, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    ]
+    copied = any(len(wrapper.device_ids or ()) > 1 for wrapper in wrappers)
+    if copied or (processes > 1 and (in_own_loop or wrappers)):
+        raise ValueError(
+            "Under data parallelism each copy of the model would remember only its own share of the inputs, and the "
+            "copies would drift apart. Train in one process, and without DataParallel."
+        )
+    hooks = [part._hf_hook for part in model.modules() if hasattr(part, "_hf_hook")]
+    if any(type(hook).__name__ != "AlignDevicesHook" or hook.offload for hook in hooks):
+        raise ValueError(
+            "Accelerate has offloaded a part of this model, or put a hook of its own on it, so its weights cannot be "
+            "protected. Load it with a device_map that keeps every layer on a device."
+        )

@@ -18,6 +18,11 @@ def same_for_all_tasks(tensor: Tensor, task: int) -> Tensor:
     return tensor
 
 
+def _usable(weight: Tensor) -> Tensor:
+    """Apple's GPUs ignore the strides of a slice of a weight (PyTorch's reports 162730 and 192212)."""
+    return weight.contiguous() if weight.is_mps else weight
+
+
 class WithTaskMaps(nn.Module):
     """A layer that a method may change for each task, through the attributes named in `task_maps`."""
 
@@ -64,7 +69,7 @@ class SharedLinear(WithTaskMaps, nn.Linear):
         rows = self.input_map(input, self.task)  # (batch, d_task)
         weight = self.weight_map(self.weight, self.task)
         if rows.shape[1] != weight.shape[1]:
-            weight = weight[:, : rows.shape[1]]
+            weight = _usable(weight[:, : rows.shape[1]])
         output = F.linear(rows, weight) if self.project is None else _ProjectedLinear.apply(rows, weight, self.project)
         return self.output_map(output if self.bias is None else output + self.bias, self.task)
 
@@ -95,7 +100,7 @@ class SharedConv2d(WithTaskMaps, nn.Conv2d):
         self.output_map: TaskMap = same_for_all_tasks
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.input_map.fold(self.weight_map(self.weight, self.task), self.task)
+        weight = _usable(self.input_map.fold(self.weight_map(self.weight, self.task), self.task))
         if self.kernel_size == (1, 1) and self.padding == (0, 0):
             # With AVX2, oneDNN's strided 1×1 kernel overruns a buffer (its report 6035), so we stride ourselves.
             output = F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], weight, self.bias)

@@ -67,7 +67,11 @@ class Network(nn.Module):
             self._task = task
         if self.channels_last and images.ndim == 4 and images.device.type == "cpu":
             images = images.contiguous(memory_format=torch.channels_last)
-        return self.body(images if self.channels_last else images.clone())  # a user's body may work in place
+        if self.channels_last:
+            return self.body(images)
+        # A user's body may work in place, and may end in a `squeeze` that would take away a batch of one.
+        alone = len(images) == 1 and not self.training
+        return self.body(torch.cat([images, images]))[:1] if alone else self.body(images.clone())
 
     def shared_weights(self) -> list[Tensor]:
         return [layer.weight for layer in self.layers.values()]

@@ -1,8 +1,7 @@
 """A user's own network, with its layers exchanged for ones that compute the same and know of tasks."""
 
 import copy
-import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cltoolkit.models.inputs import Uses, check_whole
 from cltoolkit.models.layers import SharedConv2d, SharedLayer, SharedLinear
 from cltoolkit.models.network import Network
 from cltoolkit.models.norm import TaskNorm
@@ -28,10 +28,16 @@ def adopt(make_body: MakeBody, settings: Settings, inputs: Tensor, class_counts:
         made = make_body if isinstance(make_body, nn.Module) else make_body()
         if not isinstance(made, nn.Module):
             raise ValueError(f"network must return an nn.Module, from inputs to features, but it returned {made!r}.")
+        if any(hasattr(part, "_hf_hook") for part in made.modules()):
+            raise ValueError("A run places its network itself. Load yours without Accelerate's device_map.")
+        check_whole(made, in_own_loop=False)
         body = copy.deepcopy(made).cpu().float().eval()
+        for part in body.modules():
+            if isinstance(part, nn.Embedding):
+                part.register_forward_pre_hook(_as_token_numbers)
         body = nn.Sequential(body) if not list(body.children()) else body  # so that a lone layer has a name
         features, called = _trace(body, inputs)
-        new = {part: _counterpart(part, len(class_counts), settings.norm) for part in called.values()}
+        new = {part: _counterpart(part, len(class_counts), settings.norm) for part in called}
         for owner in list(body.modules()):  # a layer may go by several names
             owner._modules.update({name: new[part] for name, part in owner._modules.items() if part in new})
         _fix_the_rest(body, inputs)
@@ -47,63 +53,49 @@ def _is_exchanged(part: nn.Module) -> bool:
     if type(part) in _NORMS:
         return all(each.requires_grad for each in part.parameters())
     is_plain = type(part) in (nn.Linear, nn.Conv1d, nn.Conv2d) and getattr(part, "groups", 1) == 1
-    is_watched = part._forward_hooks or part._forward_pre_hooks  # as by spectral_norm and pruning
+    is_watched = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)  # as by pruning
     return is_plain and not is_watched and part.get_parameter("weight").requires_grad
 
 
-def _trace(body: nn.Module, inputs: Tensor) -> tuple[int, dict[str, nn.Module]]:
-    """The number of features, and the layers to exchange in the order of their calls. Unused ones are frozen."""
-    names = {part: name for name, part in body.named_modules() if _is_exchanged(part)}
-    called: dict[str, nn.Module] = {}
-    stand_ins: dict[str, Tensor] = {}
-    weights: dict[str, Any] = {name: part.weight for part, name in names.items()}
-    uses = [each for part in body.modules() for each in part.parameters(recurse=False)]
+def _trace(body: nn.Module, inputs: Tensor) -> tuple[int, list[nn.Module]]:
+    """The number of features, and the layers to exchange in the order of their calls. Unused ones are frozen.
 
-    def before(part: Any, arguments: Any) -> None:
-        weight = weights[names[part]]
-        if names[part] in called or sum(each is weight for each in uses) > 1:
-            raise _Refusal(f"Layer {names[part]!r} is used more than once in a pass, or shares its weight. {_WAY_OUT}")
-        if arguments and len(arguments[0]) % len(inputs):
-            raise _Refusal(f"Layer {names[part]!r} must get the batch as its first axis, as by batch_first. {_WAY_OUT}")
-        called[names[part]] = part
-        if weight is not None:  # any gradient that reaches the real weight has then come another way
-            part.weight = stand_ins[names[part]] = nn.Parameter(weight.detach())
+    A layer is exchanged only if all of its weight's gradient comes through one call, with the batch as the first axis.
+    """
+    plain = {part: name for name, part in body.named_modules() if _is_exchanged(part)}
+    uses = Uses({id(each): name for part, name in plain.items() if (each := part.weight) is not None})
+    calls: Counter[nn.Module] = Counter()
 
-    def after(part: Any, arguments: Any, output: Any) -> None:
-        part.weight = weights[names[part]]
+    def note(part: nn.Module, arguments: Any) -> None:
+        calls[part] += 2 if arguments and len(arguments[0]) % len(inputs) else 1
 
     with ExitStack() as hooks, torch.enable_grad():
-        for part in names:
-            hooks.enter_context(part.register_forward_pre_hook(before))
-            hooks.enter_context(part.register_forward_hook(after))
-        features = _features(body, inputs)
+        for part in plain:
+            hooks.enter_context(part.register_forward_pre_hook(note))
+        with uses:
+            features = _features(body, inputs)
         if features.requires_grad:
             features.sum().backward()
-    for name, weight in weights.items():
-        if weight is not None and weight.grad is not None:
-            raise ValueError(f"The weight of layer {name!r} is read outside that layer's forward pass. {_WAY_OUT}")
-    called = {name: part for name, part in called.items() if name not in stand_ins or stand_ins[name].grad is not None}
-    for part in body.modules():
-        if part not in called.values():
-            for parameter in part.parameters(recurse=False):
-                parameter.requires_grad_(parameter.grad is not None)
+
+    def learns_alone(weight: Any) -> bool:
+        return weight is None or (weight.grad is not None and uses.counts[uses.names[id(weight)]] == 1)
+
+    called = [part for part, count in calls.items() if count == 1 and learns_alone(part.weight)]
+    for part in set(body.modules()) - set(called):
+        for parameter in part.parameters(recurse=False):
+            parameter.requires_grad_(parameter.grad is not None)
     body.zero_grad()
     return features.shape[1], called
-
-
-class _Refusal(ValueError):
-    """Ours, raised from inside the user's forward pass."""
 
 
 def _features(body: nn.Module, inputs: Tensor) -> Tensor:
     try:
         features = body(inputs.clone())
-    except _Refusal:
-        raise
     except Exception as error:  # the user's code can fail in any way
         raise ValueError(
             f"Your network fails on a batch of this benchmark's inputs, which are floats of shape "
             f"{tuple(inputs.shape)}: {type(error).__name__}: {error}"
+            + (". Token numbers need from_tasks(..., normalise=False)." if isinstance(error, IndexError) else "")
         ) from error
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != len(inputs):
         found = f"shape {tuple(features.shape)}" if isinstance(features, Tensor) else f"a {type(features).__name__}"
@@ -148,21 +140,12 @@ def _counterpart(part: Any, tasks: int, policy: str) -> nn.Module:
 
 
 def _fix_the_rest(body: nn.Module, inputs: Tensor) -> None:
-    """Frozen parameters become buffers, out of every method's reach. Other weight matrices are refused."""
+    """Frozen parameters become buffers, out of every method's reach. The others train on task 1, and are then held."""
     for name, part in body.named_modules():
-        own = dict(part.named_parameters(recurse=False))
-        for attribute, parameter in own.items():
-            is_matrix = parameter.ndim > 1 and len(parameter) > 1 and not isinstance(part, nn.LayerNorm | nn.RMSNorm)
-            is_matrix = is_matrix and not re.search("pos|token|bias", attribute)  # these are added, like a bias
+        for attribute, parameter in dict(part.named_parameters(recurse=False)).items():
             if not parameter.requires_grad:
                 delattr(part, attribute)
                 part.register_buffer(attribute, parameter.detach())
-            elif is_matrix and not isinstance(part, SharedLayer):
-                kind = type(part).__name__ + " with groups" * (getattr(part, "groups", 1) > 1)
-                raise ValueError(
-                    f"Layer {name or attribute!r} ({kind}) has a weight that cl.run cannot share between tasks: it "
-                    f"knows plain Linear, Conv1d and Conv2d layers. {_WAY_OUT}"
-                )
         if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.running_mean is None:
             raise ValueError(f"Layer {name!r} would use each test batch's statistics. Let it train, or track its own.")
         if getattr(part, "track_running_stats", False) and not list(part.parameters(recurse=False)):
@@ -183,3 +166,34 @@ def _fix_the_rest(body: nn.Module, inputs: Tensor) -> None:
 
 def _as_at_test_time(part: nn.Module, arguments: Any) -> None:
     part.training = False
+
+
+def _as_token_numbers(part: nn.Module, arguments: Any) -> Any:
+    return tuple(argument.long() for argument in arguments)
+
+
+@torch.no_grad()
+def check_steady(network: Network, inputs: Tensor) -> None:
+    """Refuse a network whose features for an input depend, at test time, on chance or on the rest of the batch."""
+    with network.undisturbed(training=False):
+        network.store_statistics(inputs, 0)
+        whole, again, part = (network.features(batch, 0) for batch in (inputs, inputs, inputs[4:]))
+    tolerance = 1e-2 * float(whole.nan_to_num().abs().max())
+    if not torch.allclose(again, whole, 0, tolerance / 10, equal_nan=True):
+        raise ValueError(
+            "Your network is random in eval mode, so neither its scores nor its old outputs can be kept. "
+            "The usual cause is F.dropout without training=self.training."
+        )
+    if not torch.allclose(part, whole[4:], 0, tolerance, equal_nan=True):
+        raise ValueError(
+            "In eval mode, your network's output for an input depends on the rest of the batch. The usual cause is "
+            "an attention or recurrent layer without batch_first=True."
+        )
+
+
+def held_share(network: Network) -> float:
+    """The share of the body's parameters that no method can protect, or 0 if they are only biases and the like."""
+    held = network.unprotectable
+    if not any(each.squeeze().ndim > 1 for each in held):
+        return 0.0
+    return round(sum(each.numel() for each in held) / sum(each.numel() for each in network.body.parameters()), 4)

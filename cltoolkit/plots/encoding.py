@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from cltoolkit.checks import check_name
-from cltoolkit.files import write_atomically
+from cltoolkit.storage import write_atomically
 
 
 def png(pixels: np.ndarray, effort: int = 6) -> bytes:

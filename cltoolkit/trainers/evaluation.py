@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltoolkit.data import Split
-from cltoolkit.data.classes import Label
+from cltoolkit.data.benchmark import Label, Split
 from cltoolkit.models import Network
 from cltoolkit.settings import Settings
 

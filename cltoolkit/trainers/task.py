@@ -50,4 +50,5 @@ class TrainingTask:
         rows, columns = top + torch.arange(height, device=device), left + torch.arange(width, device=device)
         columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
         each = torch.arange(count, device=device)[:, None, None]
-        return padded[each, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+        shifted = padded[each, :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+        return shifted.contiguous() if device.type == "mps" else shifted  # its BatchNorm fails with channels last

@@ -1,36 +1,87 @@
 """One run: a method takes a network through a benchmark, task by task."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from cltoolkit import migrate
 from cltoolkit.checks import check_count
-from cltoolkit.data import Benchmark, Split
-from cltoolkit.data.reading import outline, probe
+from cltoolkit.data.benchmark import Benchmark, Outline, Split
 from cltoolkit.devices import full_precision, own_random_stream
-from cltoolkit.files import FileFormatError
 from cltoolkit.models import build_network
-from cltoolkit.models.own import MakeBody, adopt
-from cltoolkit.packing import pack
+from cltoolkit.models.own import MakeBody, adopt, check_steady, held_share
 from cltoolkit.results import Result
 from cltoolkit.settings import Settings, settings_of
-from cltoolkit.trainers import checkpoint
+from cltoolkit.storage import FileFormatError, decode_checkpoint, encode_checkpoint, pack
+from cltoolkit.trainers import provenance
 from cltoolkit.trainers.evaluation import accuracies_without_task, evaluate
 from cltoolkit.trainers.method import DivergenceError, Method
-from cltoolkit.trainers.provenance import provenance, resumed
 from cltoolkit.trainers.statistics import Moments, following_drift
 from cltoolkit.trainers.task import TrainingTask
 
 STATISTICS_IMAGES = 512  # from which a task's BatchNorm statistics are stored
 
 
-class Trainer:
+class Learner:
+    """A method and its network. That is all that a checkpoint needs to be opened, so it takes no data."""
+
+    def __init__(
+        self,
+        method: Method,
+        outline: Outline,
+        settings: Settings,
+        seed: int,
+        device: torch.device,
+        make_body: MakeBody | None,
+    ) -> None:
+        self.method, self.outline, self.settings, self.seed, self.device = method, outline, settings, seed, device
+        self.show_progress: Callable[[str], None] = lambda text: None
+        self._measured: dict[str, Any] = {}
+        with own_random_stream(device, seed):
+            if make_body is None:
+                self.network = build_network(settings, tuple(outline.shape), outline.class_counts).to(device)
+            else:
+                self.network = adopt(make_body, settings, outline.probe(), outline.class_counts).to(device)
+            if self.network.norms and settings.batch_size < 2:
+                raise ValueError(f"{settings.network!r} has BatchNorm, so batch_size must be at least 2.")
+            self._first_size = self._network_size()
+            method.network, method.settings, method.record = self.network, settings, self._record
+            method.show_progress = lambda text: self.show_progress(text)
+            method.setup()
+
+    def restore(self, state: dict[str, Any], source: object) -> None:
+        """Take the method's state and the weights from a decoded checkpoint."""
+        try:
+            with own_random_stream(self.device):
+                self.method.load_state_dict(state["method"])
+            self.network.load_state_dict(state["network"])
+        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
+            raise FileFormatError(
+                f"{source} is damaged, or its method or network has changed since it was saved ({error!r:.200}). "
+                "It was left as it is. Move or delete it to start the run afresh."
+            ) from error
+        self.network.eval()
+
+    @torch.no_grad()
+    def witness(self, task: int) -> torch.Tensor:
+        """The logits for some fixed noise. By them `load_model` knows that it was given the code that made a file."""
+        inputs = self.outline.probe().to(self.network.heads[0].get_parameter("weight").dtype).to(self.device)
+        with self.network.undisturbed(training=False), full_precision(self.device), own_random_stream(self.device, 0):
+            return self.network(inputs, task).cpu().nan_to_num(0.0, 0.0, 0.0)
+
+    def _record(self, **values: Any) -> None:
+        self._measured |= {name: _rounded(value) for name, value in values.items()}
+
+    def _network_size(self) -> int:
+        return sum(parameter.numel() for parameter in self.network.parameters())
+
+
+class Trainer(Learner):
     """`cl.prepare` makes one. Call `learn_task` to go on, and look at `network`, `method` and `result` in between.
 
     Each task draws its random numbers from the seed and its own index alone, so a resumed run repeats an unbroken one.
@@ -46,38 +97,32 @@ class Trainer:
         name: str,
         scale: str,
         make_body: MakeBody | None = None,
+        *,
+        class_incremental: bool = False,  # whether to test without the task too, after the last one
+        suspects: Mapping[str, Any] | None = None,  # the user's own settings, which a divergence is put down to
+        facts: Mapping[str, Any] | None = None,  # for the result's provenance
     ) -> None:
         self.length = settings.tasks or len(benchmark)
         check_count(f"tasks, for {benchmark.name!r},", self.length, 1, len(benchmark))
-        self.settings = settings = replace(settings, tasks=self.length)
-        self.method, self.benchmark, self.seed, self.device = method, benchmark, seed, device
-        self.show_progress: Callable[[str], None] = lambda text: None
-        self.suspects: dict[str, Any] = {}  # the settings that the user chose, which a divergence is put down to
-        self.class_incremental = False  # whether to test without the task too, after the last one
-        self._measured: dict[str, Any] = {}
-        self._held_out: list[tuple[Split, Split]] = []  # the test and validation images of each task so far
-        self._moments: list[Moments] = []  # of the old tasks' inputs, under norm="refreshed"
-        self._half_done = False
-
         if make_body is not None and method.reshapes_network:
             raise ValueError(f"{name!r} reshapes the network, so it cannot train your own. Choose one of ours by name.")
         if settings.augment and benchmark.input_kind != "images":
             raise ValueError("augment shifts and flips images, but these inputs are vectors. Pass augment=False.")
-        with own_random_stream(device, seed):
-            if make_body is None:
-                self.network = build_network(settings, benchmark.input_shape, benchmark.class_counts).to(device)
-            else:
-                self.network = adopt(make_body, settings, probe(benchmark), benchmark.class_counts).to(device)
-            if self.network.norms and settings.batch_size < 2:
-                raise ValueError(f"{settings.network!r} has BatchNorm, so batch_size must be at least 2.")
-            size = self._network_size()
-            method.network, method.settings, method.record = self.network, settings, self._record
-            method.show_progress = lambda text: self.show_progress(text)
-            method.task_at = self.task
-            method.setup()
-        all_settings = settings_of(settings) | settings_of(method)
-        facts = provenance(benchmark, device)
-        self.result = Result(name, benchmark.name, scale, seed, all_settings, [*self.network.layers], size, facts, [])
+        self.benchmark, self.class_incremental, self.suspects = benchmark, class_incremental, suspects or {}
+        self._held_out: list[tuple[Split, Split]] = []  # the test and validation images of each task so far
+        self._moments: list[Moments] = []  # of the old tasks' inputs, under norm="refreshed"
+        self._half_done = False
+        method.task_at = self.task
+        super().__init__(method, benchmark.outline, replace(settings, tasks=self.length), seed, device, make_body)
+
+        known = provenance.describe(benchmark, device) | dict(facts or {})
+        if make_body is not None:
+            check_steady(self.network, self.outline.probe().to(device))
+            known |= {"held_share": share} if (share := held_share(self.network)) else {}
+        if "code" in known:
+            known["start"] = provenance.sketches(method)
+        every, layers = settings_of(self.settings) | settings_of(method), list(self.network.layers)
+        self.result = Result(name, benchmark.name, scale, seed, every, layers, self._first_size, known, [])
 
     @property
     def finished(self) -> bool:
@@ -120,51 +165,29 @@ class Trainer:
 
     def checkpoint(self) -> bytes:
         """The run's whole state after its last finished task."""
-        state = {"result": self.result.to_dict(), "method": self.method.state_dict(), "data": self._outline}
-        witness = {"witness": self.witness(len(self.result.tasks) - 1)} if self.result.tasks else {}
-        return checkpoint.encode(state | witness | {"network": pack(self.network.state_dict(), "The network")})
-
-    @torch.no_grad()
-    def witness(self, task: int) -> torch.Tensor:
-        """The logits for some fixed noise. By them `load_model` knows that it was given the code that made a file."""
-        inputs = probe(self.benchmark).to(self.network.heads[0].get_parameter("weight").dtype).to(self.device)
-        with self.network.undisturbed(training=False), full_precision(self.device), own_random_stream(self.device, 0):
-            return self.network(inputs, task).cpu().nan_to_num(0.0, 0.0, 0.0)
+        state = {"result": self.result.to_dict(), "method": self.method.state_dict()}
+        if self.result.tasks:
+            state["witness"] = self.witness(len(self.result.tasks) - 1)
+        state["data"] = pack(self.outline._asdict(), "The benchmark")
+        return encode_checkpoint(state | {"network": pack(self.network.state_dict(), "The network")})
 
     def resume(self, content: bytes, source: object = "The checkpoint") -> None:
         """Go on from a checkpoint of this same run."""
         if self.result.tasks or self._half_done:
             raise ValueError("Only a run that has not started can resume. Prepare a new one.")
-        state = checkpoint.decode(content, source)
+        state = decode_checkpoint(content, source)
         saved = Result.from_dict(state.get("result"), source, origin="live")
-        if differences := _differences(saved, self.result):
+        if differences := provenance.differences(provenance.identity(saved), provenance.identity(self.result)):
             raise FileFormatError(
                 f"{source} belongs to another run ({'; '.join(differences)}). "
-                "It was left as it is. Use its settings, or another checkpoint file."
+                + migrate.on_corrected_reading(saved, self.benchmark)
+                + "It was left as it is. Use its settings, data and code, or another checkpoint file."
             )
-        self.restore(state, source)
-        facts = resumed(self.result.provenance, saved.provenance, len(saved.tasks))
-        self.result = replace(self.result, tasks=saved.tasks, provenance=facts)
-        self._test_without_task()
-
-    def restore(self, state: dict[str, Any], source: object) -> None:
-        """Take the method's state and the weights from a decoded checkpoint."""
         self._half_done = True
-        try:
-            with own_random_stream(self.device):
-                self.method.load_state_dict(state["method"])
-            self.network.load_state_dict(state["network"])
-        except (AttributeError, LookupError, RuntimeError, ValueError) as error:
-            raise FileFormatError(
-                f"{source} is damaged, or its method or network has changed since it was saved ({error!r:.200}). "
-                "It was left as it is. Move or delete it to start the run afresh."
-            ) from error
-        self.network.eval()
-        self._half_done = False
-
-    @cached_property
-    def _outline(self) -> dict[str, Any]:
-        return pack(outline(self.benchmark), "The benchmark")
+        self.restore(state, source)
+        facts = provenance.resumed(self.result.provenance, saved.provenance, len(saved.tasks))
+        self.result, self._half_done = replace(self.result, tasks=saved.tasks, provenance=facts), False
+        self._test_without_task()
 
     def _refreshing(self, task: TrainingTask) -> AbstractContextManager[None]:
         if self.settings.norm != "refreshed" or not self.network.norms:
@@ -193,12 +216,6 @@ class Trainer:
             ]
             self._record(**{name: scores})
 
-    def _record(self, **values: Any) -> None:
-        self._measured |= {name: _rounded(value) for name, value in values.items()}
-
-    def _network_size(self) -> int:
-        return sum(parameter.numel() for parameter in self.network.parameters())
-
     @contextmanager
     def _naming_suspects(self) -> Iterator[None]:
         try:
@@ -225,14 +242,3 @@ def _rounded(value: Any) -> Any:
     if isinstance(value, float):
         return float(f"{value:.6g}") if np.isfinite(value) else None
     return value
-
-
-def _differences(saved: Result, wanted: Result) -> list[str]:
-    def identity(result: Result) -> dict[str, Any]:
-        run = {"method": result.method, "benchmark": result.benchmark, "seed": result.seed}
-        return {**run, "data fingerprint": result.provenance.get("fingerprint"), **result.settings}
-
-    there, here = identity(saved), identity(wanted)
-    return [
-        f"{name} is {there[name]!r}, not {here[name]!r}" for name in there if there[name] != here.get(name, there[name])
-    ]

@@ -8,7 +8,6 @@ from core_tools import trained
 
 import cltoolkit as cl
 from cltoolkit import files, memories, memory_state, results
-from cltoolkit.trainers import checkpoint
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUNS = {"api": {"rho": 0.9}, "trgp+sd": {"trust_threshold": 0.0}, "adam-nscl": {"cutoff": 10.0}}
@@ -31,7 +30,7 @@ def write(name, content):
 def main():
     for method, settings in RUNS.items():
         trainer = trained(method, "convnet", learn=2, **settings)
-        write(f"checkpoint-v{checkpoint.FORMAT_VERSION}-{method}.ckpt", trainer.checkpoint())
+        write(f"checkpoint-v{storage.CHECKPOINT_VERSION}-{method}.ckpt", trainer.checkpoint())
         if method == "api" and not (path := SAMPLES / f"result-v{results.FORMAT_VERSION}.json").exists():
             trainer.learn_task().save(path)
     for name, kind in MEMORIES.items():

@@ -18,9 +18,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cltoolkit as cl
-from cltoolkit import files, packing
+from cltoolkit import storage
 from cltoolkit.settings import settings_of
-from cltoolkit.trainers import Trainer, checkpoint
+from cltoolkit.trainers import Trainer
 
 
 @pytest.mark.parametrize("method", cl.METHODS)
@@ -143,7 +143,7 @@ BAD_FILES = {
     "a result": (lambda: json.dumps(run("api", rho=0.9).to_dict()).encode(), "not a checkpoint"),
     "a model": (lambda: saved(torch.nn.Linear(2, 2).state_dict()), "not a cltoolkit checkpoint"),
     "needs code to load": (lambda: edited(method=Path("any object")), "not a checkpoint"),
-    "newer": (lambda: edited(version=checkpoint.FORMAT_VERSION + 1), "Update cltoolkit"),
+    "newer": (lambda: edited(version=storage.CHECKPOINT_VERSION + 1), "Update cltoolkit"),
     "no result": (lambda: edited(result=None), "not a cltoolkit result"),
     "no weights": (lambda: edited(network={}), "damaged"),
     "no method": (lambda: edited(method=None), "damaged"),
@@ -170,10 +170,10 @@ def test_a_changed_byte_or_a_cut_is_noticed_unless_it_is_harmless(random, cut):
     place = random.randrange(len(content))
     content[place:] = b"" if cut else bytes([content[place] ^ random.randrange(1, 256)]) + content[place + 1 :]
     try:
-        state = checkpoint.decode(bytes(content), "It")
+        state = storage.decode_checkpoint(bytes(content), "It")
     except cl.FileFormatError:
         return
-    assert identical(state, checkpoint.decode(good_checkpoint(), "It"))
+    assert identical(state, storage.decode_checkpoint(good_checkpoint(), "It"))
 
 
 plain_values = st.recursive(
@@ -190,8 +190,8 @@ plain_values = st.recursive(
 
 @given(plain_values)
 def test_whatever_a_method_keeps_comes_back(value):
-    state = checkpoint.decode(checkpoint.encode({"method": packing.pack(value, "it")}), "It")
-    assert identical(packing.unpack(state["method"], None, torch.device("cpu")), value)
+    state = storage.decode_checkpoint(storage.encode_checkpoint({"method": storage.pack(value, "it")}), "It")
+    assert identical(storage.unpack(state["method"], None, torch.device("cpu")), value)
 
 
 def test_what_cannot_be_stored_is_named_before_any_training(monkeypatch, tmp_path):
@@ -210,7 +210,7 @@ def test_a_failed_write_keeps_the_old_file(monkeypatch, tmp_path):
 
     result, path = run("finetune", tasks=1), tmp_path / "result.json"
     result.save(path)
-    monkeypatch.setattr(files.os, "fsync", full_disk)
+    monkeypatch.setattr(storage.os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         replace(result, seed=1).save(path)
     assert cl.load_result(path) == result

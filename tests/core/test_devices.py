@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -133,15 +134,16 @@ def cards(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "cpu"), (False, False, "cpu")]
 )
-def test_auto_takes_cuda_then_mps_then_the_cpu(monkeypatch, cuda, mps, expected):
+def test_auto_takes_cuda_or_the_cpu_and_mps_is_taken_by_name(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr(devices, "fault_of", lambda device: None)
     assert choose_device("auto") == torch.device(expected)
     assert choose_device("cpu") == torch.device("cpu")
+    assert not mps or choose_device("mps") == torch.device("mps")
 
 
 @pytest.mark.parametrize("name", ["cuda:2", "cuda:x", "cuda:", "mps", "cpu:1"])
@@ -162,7 +164,24 @@ def test_a_gpu_without_kernels_is_passed_over_or_refused_with_the_reason(cards):
         with pytest.raises(ValueError, match=reason):
             choose_device(name)
     chosen, note, _ = doctor._device("auto")
-    assert "cpu" in chosen.text and "cannot compute" in chosen.text and "no kernel image" in note.text
+    assert "cpu" in chosen.text and "cannot be used" in chosen.text and "no kernel image" in note.text
+
+
+@pytest.mark.parametrize("cause", ["out of memory", "device(s) is/are busy or unavailable"])
+def test_a_full_or_busy_gpu_is_not_blamed_on_the_build(cards, monkeypatch, cause):
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError(f"CUDA error: {cause}")))
+    with pytest.raises(ValueError, match="shut down the other kernels") as refusal:
+        choose_device("cuda")
+    assert cause in str(refusal.value) and "install" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("users", ["highest", "high", "medium"])
+def test_the_older_precision_switches_can_be_read_in_a_run_on_cuda_and_come_back(request, users):
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, "highest"))
+    torch.set_float32_matmul_precision(users)
+    with devices.full_precision(torch.device("cuda")):
+        assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+    assert torch.get_float32_matmul_precision() == users and torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="these switches came with PyTorch 2.9")

@@ -1,16 +1,25 @@
-"""Sweeps and checkpoints of a user's own method: after an edit, and as the first release left them."""
+"""A stored run is the run that was asked for: after any edit of code or data, and as a release left it."""
 
+import shutil
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from core_tools import job, measured, run
+import torch
+from core_tools import job, measured, run, tiny_benchmark, trained
+from torch import nn
 
 import cltoolkit as cl
 from cltoolkit.methods.baselines import EWC
+from cltoolkit.trainers import provenance
 
+SAMPLES = Path(__file__).parents[1] / "samples"
 CELL = """
 import functools, torch, cltoolkit as cl
 from dataclasses import dataclass
@@ -94,10 +103,170 @@ def test_a_sweep_runs_edited_code_again_and_keeps_both_results(sweep):
     assert measured(second.results[0]) == measured(run(edited)) != measured(back.results[0])
 
 
-def test_a_checkpoint_of_edited_code_says_so(tmp_path):
-    run(defined(), checkpoint=tmp_path / "run.ckpt")
-    with pytest.warns(UserWarning, match="code of Mine has changed"):
-        run(defined("0.25", "25"), checkpoint=tmp_path / "run.ckpt")
+def test_a_checkpoint_of_edited_code_is_refused_and_left(tmp_path):
+    run(defined(), checkpoint=(path := tmp_path / "run.ckpt"))
+    before = path.read_bytes()
+    with pytest.raises(cl.FileFormatError, match="code of the method or the network has changed"):
+        run(defined("0.25", "25"), checkpoint=path)
+    assert path.read_bytes() == before
+
+
+def own_job(method="dualgpm", data=None, **settings):
+    return cl.Job(method, data or tiny_benchmark(), "quick", settings={"epochs": 1, "tasks": 2} | settings)
+
+
+def edited_library(folder, monkeypatch):
+    (package := folder / "package").mkdir()
+    monkeypatch.setattr(provenance, "_PACKAGE", package)
+
+    def make(version):
+        (package / "api.py").write_text(f"K = {version}")
+        return own_job()
+
+    return make
+
+
+def list_in_a_dict(folder, monkeypatch):
+    config = {"widths": [], "log": []}
+
+    def body():
+        config["log"].append("made")
+        layers = [nn.Flatten()]
+        for width in config["widths"]:
+            layers.append(nn.Linear(72, width))
+        return nn.Sequential(*layers)
+
+    return lambda version: config.update(widths=[4 + version]) or own_job(network=body)
+
+
+def imported_module(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "my_losses", module := types.ModuleType("my_losses"))
+
+    class Importing(cl.Method):
+        def loss(self, *step):
+            from my_losses import scaled
+
+            return scaled(super().loss(*step))
+
+    return lambda version: exec(f"def scaled(x): return x / {version}", vars(module)) or own_job(Importing)
+
+
+def weights(version):
+    return nn.Linear(72, 4).state_dict() | {"weight": torch.full((4, 72), 1 + version / 100), "bias": torch.zeros(4)}
+
+
+def file_of_weights(folder, monkeypatch):
+    def body():
+        (layer := nn.Linear(72, 4)).load_state_dict(torch.load(folder / "weights.pt"))
+        return nn.Sequential(nn.Flatten(), layer)
+
+    return lambda version: torch.save(weights(version), folder / "weights.pt") or own_job(network=body)
+
+
+def file_of_a_method(folder, monkeypatch):
+    class Taught(cl.Method):
+        def setup(self):
+            self._teacher = torch.load(folder / "weights.pt")
+
+    return lambda version: torch.save(weights(version), folder / "weights.pt") or own_job(Taught)
+
+
+ROWS, LABELS = np.random.default_rng(0).normal(size=(200, 12)), np.arange(200) % 4
+
+
+def labels(folder, monkeypatch):
+    return lambda version: own_job(data=cl.data.from_arrays(ROWS, LABELS + version, tasks=2))
+
+
+def headings(folder, monkeypatch):
+    return lambda version: own_job(data=cl.data.from_arrays(pd.DataFrame(ROWS).add_prefix(version), LABELS, tasks=2))
+
+
+def shape(folder, monkeypatch):
+    def make(version):
+        images = ROWS.reshape(200, 2 + version, -1)
+        return own_job(data=cl.data.from_arrays(images, LABELS, tasks=2), network="mlp")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [edited_library, list_in_a_dict, imported_module, file_of_weights, file_of_a_method, labels, headings, shape],
+)
+def test_after_any_edit_a_sweep_runs_again_and_replaces_nothing_and_a_checkpoint_is_refused(
+    edit, sweep, tmp_path, tmp_path_factory, monkeypatch
+):
+    make = edit(elsewhere := tmp_path_factory.mktemp("own"), monkeypatch)
+
+    def run_with_checkpoint(each):
+        cl.run(each.method, each.benchmark, "quick", device="cpu", checkpoint=elsewhere / "run.ckpt", **each.settings)
+
+    assert [sweep(make(1)).skipped for _ in range(2)] == [0, 1]
+    run_with_checkpoint(make(1))
+    ((first, content),) = ((path, path.read_bytes()) for path in tmp_path.iterdir())
+    reports = [sweep(make(version)) for version in (2, 2, 1)]
+    assert [(len(report.results), report.skipped) for report in reports] == [(1, 0), (1, 1), (1, 1)]
+    assert first.read_bytes() == content and len(list(tmp_path.iterdir())) == 2
+    run_with_checkpoint(make(1))
+    with pytest.raises(cl.FileFormatError, match=r"changed|other weights"):
+        run_with_checkpoint(make(2))
+
+
+def test_another_machines_rounding_of_the_first_weights_is_no_edit():
+    here = provenance.identity(
+        (trainer := own_job(network=lambda: nn.Sequential(nn.Flatten(), nn.Linear(72, 500))).prepare("cpu")).result
+    )
+    for size, differs in ((2e-7, False), (1e-3, True)):
+        with torch.no_grad():
+            (weight,) = trainer.network.shared_weights()
+            weight *= 1 + size * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
+        assert bool(provenance.differences(here | {"start": provenance.sketches(trainer.method)}, here)) == differs
+
+
+def test_a_file_of_another_run_is_not_taken_for_this_one(sweep, tmp_path):
+    sweep(job("gpm"))
+    shutil.move(tmp_path / f"{job('gpm').name}.json", tmp_path / f"{job('api').name}.json")
+    assert [result.method for result in sweep(job("api")).results] == ["api"]
+
+
+def test_a_kept_model_that_is_behind_its_result_is_finished(sweep, tmp_path):
+    sweep(job("gpm"))
+    (tmp_path / f"{job('gpm').name}.ckpt").write_bytes(trained("gpm", learn=1).checkpoint())
+    with ThreadPoolExecutor(1) as thread:
+        report = cl.sweep([job("gpm")], tmp_path, executor=thread, device="cpu", keep_models=True)
+    assert measured(cl.load_model(*report.checkpoints).result) == measured(*report.results)
+
+
+def test_a_checkpoint_that_a_run_is_using_is_refused_to_another(tmp_path):
+    def second_run(done, total):
+        with pytest.raises(ValueError, match=r"Another run is using .*run\.ckpt"):
+            run("gpm", checkpoint=tmp_path / "run.ckpt")
+
+    run("gpm", checkpoint=tmp_path / "run.ckpt", progress=second_run)
+    assert [path.name for path in tmp_path.iterdir()] == ["run.ckpt"]
+
+
+@pytest.mark.parametrize("checkpoint", [None, False])
+def test_above_quick_scale_the_result_is_kept_and_the_call_says_where(checkpoint, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CLTOOLKIT_CACHE", str(tmp_path))
+    for _ in range(2):
+        result = cl.run("gpm", tiny_benchmark(), "laptop", device="cpu", epochs=1, checkpoint=checkpoint)
+        assert cl.load_result(capsys.readouterr().out.split("is kept in ")[1].strip()) == result
+    assert len(list(tmp_path.rglob("*.*"))) == 1
+
+
+def test_an_unfinished_run_on_a_table_that_is_now_read_differently_says_why_it_cannot_go_on(sweep, tmp_path):
+    """The sample is release 0.2's, on these rows."""
+    kinds = np.arange(120) % 6
+    same = cl.Job("gpm", cl.data.from_arrays(np.eye(6)[kinds], kinds % 4, tasks=2), "quick", 0, {"widths": (4, 4)})
+    (sample,) = (SAMPLES / "table-0.2").iterdir()
+    path = shutil.copy(sample, tmp_path)
+    assert len(cl.load_model(path).predict(np.eye(6))) == 6
+    with pytest.raises(cl.FileFormatError, match="now read more exactly"):
+        cl.run("gpm", same.benchmark, "quick", checkpoint=path, **same.settings)
+    with pytest.warns(UserWarning, match="now read more exactly"):
+        assert len(sweep(same).results) == 1
 
 
 class MyEWC(EWC):
@@ -111,7 +280,7 @@ RELEASED_NAME = "rotated-fashion_quick_MyEWC_8501ecf4_seed{}"
 
 def released(seed, tasks):
     trainer = cl.prepare(MyEWC, "rotated-fashion", seed=seed, device="cpu", **SHORT, **AS_RELEASED)
-    for key in ("code", "preset", "processor"):
+    for key in ("code", "preset", "processor", "library", "labels", "start"):
         del trainer.result.provenance[key]
     trainer.result.provenance["cltoolkit"] = "0.1.0"
     for _ in range(tasks):
@@ -124,11 +293,8 @@ def test_a_released_sweep_goes_on_under_its_own_settings_and_later_edits_are_not
     done.result.save(tmp_path / f"{RELEASED_NAME.format(0)}.json")
     (tmp_path / f"{RELEASED_NAME.format(1)}.ckpt").write_bytes(begun.checkpoint())
     jobs = cl.grid(MyEWC, "rotated-fashion", seeds=(0, 1), **SHORT)
-    with pytest.warns(UserWarning) as said:
+    with pytest.warns(UserWarning, match="importance_samples=1000"):
         report = sweep(*jobs)
-    assert all(
-        words in str([str(each.message) for each in said]) for words in ("which code", "importance_samples=1000")
-    )
     assert report.skipped == 1 and report.results[1].tasks[0] == begun.result.tasks[0]
     assert [measured(each) for each in report.results] == [measured(done.result), measured(begun.learn_task())]
 

@@ -15,13 +15,12 @@ from PIL import Image
 
 import cltoolkit as cl
 from cltoolkit import cli, figures
+from cltoolkit.experiments.comparing import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
 from cltoolkit.experiments.records import RECORDS
-from cltoolkit.experiments.studies import headline
+from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.figures import gallery, retraining
-from cltoolkit.figures.derived import as_gpm
-from cltoolkit.figures.effects import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
 from cltoolkit.figures.published import published
-from cltoolkit.figures.sources import Need, Runs
+from cltoolkit.figures.sources import Need, Runs, as_gpm
 
 ROOT = Path(__file__).resolve().parents[2]
 CIFAR = "split-cifar100"
@@ -69,7 +68,7 @@ def test_gpm_derived_from_dualgpm_stores_what_a_run_of_gpm_does():
 @pytest.fixture
 def three_runs(tmp_path):
     """A folder of laptop records, filed as the one-seed headline runs at `paper` scale."""
-    for job in headline(CIFAR):
+    for job in STUDIES["headline"](CIFAR):
         cl.recorded(job.method, CIFAR)[0].save(tmp_path / f"{job.name}.json")
     return figures.Source("paper", folder=tmp_path)
 

@@ -14,8 +14,8 @@ import cltoolkit as cl
 PACKAGE = Path(cl.__file__).parent
 # A part may import from its own row and from those above it.
 LAYERS = [
-    {"version", "checks", "files", "packing", "devices", "progress"},
-    {"subspace", "migrate", "memory_state"},
+    {"version", "checks", "storage", "devices", "progress"},
+    {"subspace", "migrate"},
     {"settings", "results"},
     {"memories"},
     {"models", "data"},

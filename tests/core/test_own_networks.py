@@ -3,10 +3,11 @@
 import copy
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from core_tools import assert_close, eager, measured, tiny_benchmark
+from core_tools import assert_close, eager, identical, measured, tiny_benchmark
 from torch import nn
 
 import cltoolkit as cl
@@ -144,16 +145,14 @@ class OwnNorm(nn.BatchNorm1d):
 @pytest.mark.parametrize(
     ("network", "message"),
     [
-        (Odd(nn.LSTM(8, 8), lambda odd, x: odd(x[None])[0][0]), r"'odd' \(LSTM\).*cl.protect"),
-        (Odd(nn.MultiheadAttention(8, 2), lambda odd, x: odd(x, x, x)[0]), r"'odd' \(MultiheadAttention\)"),
-        (Odd(nn.Conv1d(8, 8, 1, groups=4), lambda odd, x: odd(x[..., None])[..., 0]), "'odd' .Conv1d with groups"),
-        (Odd(nn.Linear(8, 8), lambda odd, x: odd(odd(x))), "'odd' is used more than once"),
-        (Odd(nn.Linear(8, 8), lambda odd, x: odd(x) @ odd.weight), "'odd' is read outside"),
+        (Odd(nn.Identity(), lambda odd, x: F.dropout(x)), "random in eval mode"),
+        (Odd(nn.Identity(), lambda odd, x: x + np.random.rand()), "random in eval mode"),
+        (Odd(nn.LSTM(8, 8), lambda odd, x: odd(x[:, None])[0][:, 0]), "depends on the rest of the batch"),
+        (Odd(nn.Embedding(3, 2), lambda odd, x: odd(9 * x).flatten(1)), "normalise=False"),
         (Odd(OwnNorm(8), lambda odd, x: odd(x)), "'odd.running_mean' changes"),
         (nn.Conv2d(2, 2, 1), r"shape \(11, 2, 6, 6\).*Flatten"),
         (nn.Linear(5, 5), r"fails on a batch.*\(11, 2, 6, 6\)"),
         (Odd(nn.BatchNorm1d(8, track_running_stats=False).requires_grad_(False), lambda odd, x: odd(x)), "batch's"),
-        (Odd(nn.Linear(8, 8), lambda odd, x: odd(x[None])[0]), "'odd' must get the batch as its first axis"),
         (nn.Flatten(), "no Linear"),
         (lambda: None, "must return an nn.Module"),
         ("own Body", "Pass the function"),
@@ -164,16 +163,55 @@ def test_what_cannot_be_handled_is_named_before_training(network, message):
         prepare("dualgpm", network)
 
 
+HELD = {
+    "recurrent": Odd(nn.LSTM(8, 8), lambda odd, x: odd(x[None])[0][0]),
+    "attention": Odd(
+        nn.MultiheadAttention(4, 2, batch_first=True), lambda odd, x: odd(*[x.view(-1, 2, 4)] * 3)[0].flatten(1)
+    ),
+    "time first": Odd(
+        nn.TransformerEncoderLayer(4, 2, 8), lambda odd, x: odd(x.view(-1, 2, 4).transpose(0, 1)).mean(0)
+    ),
+    "grouped": Odd(nn.Conv1d(8, 8, 1, groups=4), lambda odd, x: odd(x[..., None])[..., 0]),
+    "embedding": Odd(nn.Embedding(2, 8), lambda odd, x: x + odd(x[:, 0] > 9)),
+    "used twice": Odd(nn.Linear(8, 8), lambda odd, x: odd(odd(x))),
+    "read outside": Odd(nn.Linear(8, 8), lambda odd, x: odd(x) @ odd.weight),
+}
+
+
+@pytest.mark.parametrize("method", ["dualgpm", "api", "trgp"])
+@pytest.mark.parametrize("kind", HELD)
+def test_what_cannot_be_protected_learns_task_1_and_is_then_held_and_counted(kind, method, tmp_path):
+    trainer = prepare(method, HELD[kind], epsilon=1.0, validation=0.0, **eager(method))
+    odd, images = trainer.network.body.odd, tiny_benchmark().tasks[0].train.take()[0]
+    first = copy.deepcopy(odd.state_dict())
+    trainer.learn_task()
+    learned, before = copy.deepcopy(odd.state_dict()), trainer.network(images, 0).detach()
+    result = trainer.learn_task()
+    assert not identical(first, learned) and identical(odd.state_dict(), learned)
+    assert_close(trainer.network(images, 0).detach(), before, 2e-4)
+    total = sum(each.numel() for each in HELD[kind].parameters())
+    assert f"{1 - 72 * 8 / total:.0%} of the network" in repr(result)
+    (tmp_path / "run.ckpt").write_bytes(trainer.checkpoint())
+    assert len(cl.load_model(tmp_path / "run.ckpt", network=HELD[kind], device="cpu").predict(images[:3] * 0 + 9)) == 3
+
+
+def test_a_network_that_squeezes_predicts_one_input(tmp_path):
+    body, images = Odd(nn.Identity(), lambda odd, x: x[..., None].squeeze()), tiny_benchmark().tasks[0].test.images
+    cl.run("gpm", tiny_benchmark(), "quick", network=body, checkpoint=tmp_path / "a", **SHORT)
+    model = cl.load_model(tmp_path / "a", network=body, device="cpu")
+    assert [model.predict(image)[0] for image in images] == list(model.predict(images))
+
+
 def test_token_numbers_aliases_and_a_plain_position_table_are_taken(tmp_path):
     class Words(nn.Module):
         def __init__(self):
             super().__init__()
-            self.words, self.positions = nn.Embedding(9, 4).requires_grad_(False), nn.Parameter(torch.zeros(5, 4))
+            self.words, self.positions = nn.Embedding(9, 4), nn.Parameter(torch.zeros(5, 4))
             self.whole = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 2))
             self.trunk = nn.Sequential(*self.whole[:-1])
 
         def forward(self, numbers):
-            return self.trunk(self.words(numbers.long()) + self.positions).mean(1)
+            return self.trunk(self.words(numbers) + self.positions).mean(1)
 
     numbers = torch.randint(9, (40, 5), generator=torch.Generator().manual_seed(0))
     benchmark = cl.data.from_tasks([((numbers, numbers[:, 0] % 2), None)], normalise=False)

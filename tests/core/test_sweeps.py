@@ -11,9 +11,11 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
-from core_tools import job, measured, run
+import torch
+from core_tools import job, measured, run, tiny_benchmark
 from simulated_gpu import in_child_processes, simulated_gpu
 
 import cltoolkit as cl
@@ -117,10 +119,18 @@ def test_a_method_from_a_notebook_is_sent_to_threads_and_not_to_processes(monkey
 
 
 @pytest.mark.parametrize(
-    ("device", "workers", "count", "threads"),
-    [("auto", None, 3, 2), ("cuda", 4, 4, 2), ("cuda:1", None, 1, 8), ("cpu", 2, 2, 4), ("cpu", None, 5, 1)],
+    ("scale", "device", "gigabytes", "workers", "count", "threads"),
+    [
+        ("laptop", "auto", 80, None, 8, 2),
+        ("laptop", "auto", 16, None, 4, 4),
+        ("laptop", "auto", 6, None, 2, 8),
+        ("laptop", "cuda:1", 80, None, 4, 4),
+        ("laptop", "cpu", 80, 2, 2, 8),
+        ("quick", "auto", 80, None, 16, 1),
+        ("quick", "cuda", 80, 3, 3, 5),
+    ],
 )
-def test_local_workers_are_one_a_gpu_or_core_and_share_out_the_cores(monkeypatch, device, workers, count, threads):
+def test_local_workers_fill_the_cards_or_the_cores(monkeypatch, scale, device, gigabytes, workers, count, threads):
     started = []
 
     class Pool:
@@ -132,9 +142,14 @@ def test_local_workers_are_one_a_gpu_or_core_and_share_out_the_cores(monkeypatch
             pass
 
     monkeypatch.setattr(executors, "ProcessPoolExecutor", Pool)
-    monkeypatch.setattr(executors, "available_cores", lambda: 8)
-    with simulated_gpu(count=3), executors.workers_for(5, device, workers, None, None):
-        assert started == [(1, "spawn", threads)] * count
+    monkeypatch.setattr(executors, "available_cores", lambda: 16)
+    monkeypatch.setattr(torch, "ones", None)  # the client must not try a card, which may admit only one process
+    card = types.SimpleNamespace(total_memory=gigabytes * 10**9)
+    with simulated_gpu(count=2), patch("torch.cuda.get_device_properties", lambda device: card):
+        jobs = [cl.Job("gpm", tiny_benchmark(), scale)] * 20
+        with executors.workers_for(jobs, device, workers, None, None) as pool:
+            assert started == [(1, "spawn", threads)] * count
+            assert pool.device == ("cpu" if (scale, device) == ("quick", "auto") else device)
 
 
 @dataclass
@@ -161,7 +176,7 @@ def test_worker_processes_spread_over_the_gpus_and_each_keeps_to_one(monkeypatch
         stack.enter_context(in_child_processes(count=2))
         if kind == "dask":  # and the client sees no GPU
             options["scheduler"] = stack.enter_context(local_cluster(tmp_path, 2)).scheduler_address
-        report = cl.sweep(jobs, tmp_path / "runs", device="auto", **options)
+        report = cl.sweep(jobs, tmp_path / "runs", device="auto" if kind == "dask" else "cuda", **options)
     assert [result.provenance["device"] for result in report.results] == ["cuda"] * 2
     assert sorted(path.name[-1] for path in notes.iterdir()) == ["0", "1"]
 

@@ -1,6 +1,7 @@
 """After a run: `cl.load_model`, scores without the task, and `cl.table`."""
 
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from core_tools import eager, measured, run, tiny_benchmark
+from core_tools import eager, job, measured, run, tiny_benchmark
 from PIL import Image
+from scipy import stats
 from torch import nn
 
 import cltoolkit as cl
@@ -147,11 +149,11 @@ def test_a_table_of_features_is_read_by_its_headings(tmp_path):
 
 def test_batch_statistics_are_named_as_the_cause(tmp_path):
     tasks = stream([0, 1], [2, 3])
-    result, model = train(tmp_path, "er", cl.data.from_tasks(tasks), batch_size=32)
+    result, model = train(tmp_path, "er", cl.data.from_tasks(tasks), batch_size=32, norm="batch")
     images, labels = tasks[1][1]
     with pytest.warns(UserWarning, match="norm='batch'"):
         assert percent(model.predict(images, task=1), labels) == pytest.approx(result.accuracy[-1, 1], abs=1e-3)
-    with pytest.raises(ValueError, match="norm='stored'"):
+    with pytest.raises(ValueError, match="norm='refreshed'"):
         model.predict(images[0], task=1)
 
 
@@ -201,3 +203,44 @@ def test_a_table_pools_seeds_and_nothing_else():
     assert table.class_incremental_acc.iloc[-1] == others[-1].class_incremental_acc
     with pytest.raises(ValueError, match="nothing to tabulate"):
         cl.table([])
+
+
+def test_a_table_pairs_by_seed_and_gives_students_interval():
+    base, others = (
+        [run(method, seed=seed, validation=0.1) for seed in seeds]
+        for method, seeds in (("gpm", (0, 1, 2, 3)), ("finetune", (3, 1, 2, 9)))
+    )
+    table = cl.table([*base, *others, run("er", seed=8, validation=0.1)], against="gpm")
+    by_seed = {each.seed: each.acc for each in base}
+    low, high = stats.ttest_rel(
+        [each.acc for each in others[:3]], [by_seed[s] for s in (3, 1, 2)]
+    ).confidence_interval()
+    np.testing.assert_allclose(
+        table[["gain", "gain_interval"]], [(0, 0), ((high + low) / 2, (high - low) / 2), (np.nan,) * 2]
+    )
+    with pytest.raises(ValueError, match="Did you mean 'gpm'"):
+        cl.table(base, against="gmp")
+
+
+def test_a_table_takes_the_base_with_the_same_settings_and_refuses_a_tie():
+    runs = [run(method, lr=lr, validation=0.1) for method in ("gpm", "dualgpm") for lr in (0.001, 0.1)]
+    assert cl.table(runs, against="gpm").gain.tolist() == [0, 0, runs[2].acc - runs[0].acc, runs[3].acc - runs[1].acc]
+    with pytest.raises(ValueError, match="Several rows of 'gpm'"):
+        cl.table([*runs, run("dualgpm", validation=0.1)], against="gpm")
+
+
+class FailsOnOddSeeds(cl.Method):
+    def before_task(self, task):
+        if self.record.__self__.seed % 2:
+            raise cl.DivergenceError("It diverged.")
+
+
+def test_a_table_shows_the_seeds_that_failed(tmp_path):
+    jobs = [job(FailsOnOddSeeds, seed=seed, validation=0.1) for seed in range(4)]
+    with ThreadPoolExecutor(1) as here:
+        report = cl.sweep(
+            [*jobs, job("gpm", validation=0.1), job("gpm", lr=1e9)], tmp_path, executor=here, device="cpu"
+        )
+    table = cl.table(report)
+    assert (list(table.seeds), list(table.failed_seeds)) == ([2, 1, 0], ["1, 3", "", "0"])
+    assert list(table.lr) == [0.05, 0.05, 1e9] and np.isnan(table.acc[2])

@@ -5,13 +5,16 @@ import hashlib
 import socket
 import struct
 import threading
+import warnings
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cltoolkit.data import download, formats, store
+import cltoolkit as cl
+from cltoolkit.data import formats, public
 from cltoolkit.data.formats import Content
 from cltoolkit.data.sources import DataSet, Remote, Source
 
@@ -26,13 +29,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.agents.add(self.headers["User-Agent"])
         _, behaviour, name = self.path.split("/")
         behaviour = behaviour if name == "c.gz" else "good"
         body = b"<html>Please sign in</html>" if behaviour == "page" else FILES[name]
         if behaviour == "silent":
             self.server.finished.wait()
             return
-        self.send_response(503 if behaviour == "busy" else 200)
+        crowded = behaviour == "crowded" and self.server.requests.count(self.path) == 1
+        self.send_response(429 if crowded else {"busy": 503, "gone": 404}.get(behaviour, 200))
+        self.send_header("Retry-After", "7")
         if behaviour != "unannounced-cut":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -49,8 +55,9 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.delenv("CLTOOLKIT_OFFLINE")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(public, "time", SimpleNamespace(sleep=(waits := []).append))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.finished = [], threading.Event()
+        server.requests, server.agents, server.waits, server.finished = [], set(), waits, threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -78,7 +85,7 @@ def assert_is_the_toy(fetched):
 
 def test_a_download_happens_once_and_leaves_only_the_decoded_copy(server, tmp_path):
     for _ in range(2):
-        assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+        assert_is_the_toy(public.fetch(dataset(f"{server.url}/good")))
     assert len(server.requests) == 4
     assert cached(tmp_path) == ["decoded", "toy.npz"]
 
@@ -86,9 +93,9 @@ def test_a_download_happens_once_and_leaves_only_the_decoded_copy(server, tmp_pa
 def test_a_download_for_a_few_images_serves_the_whole_data_set_too(server):
     toy = dataset(f"{server.url}/good")
     for _ in range(2):
-        [(pair, _)] = store.fetch(toy._replace(per_class=(5, 3)))
+        [(pair, _)] = public.fetch(toy, per_class=(5, 3))
         assert [np.bincount(side.labels).tolist() for side in pair] == [[5, 5], [3, 3]]
-    assert_is_the_toy(store.fetch(toy))
+    assert_is_the_toy(public.fetch(toy))
     assert len(server.requests) == 4
 
 
@@ -107,18 +114,35 @@ def test_a_download_for_a_few_images_serves_the_whole_data_set_too(server):
 )
 def test_a_broken_download_is_explained_and_leaves_nothing(server, tmp_path, monkeypatch, behaviour, checksums, reason):
     if reason == "timed out":
-        monkeypatch.setattr(download, "TIMEOUT", 0.7)
+        monkeypatch.setattr(public, "TIMEOUT", 0.7)
+        monkeypatch.setattr(public, "ATTEMPTS", 1)
     with pytest.raises(FileNotFoundError, match=reason):
-        store.fetch(dataset(f"{server.url}/{behaviour}", checksums=checksums))
-    monkeypatch.setattr(download, "TIMEOUT", 8)
+        public.fetch(dataset(f"{server.url}/{behaviour}", checksums=checksums))
+    monkeypatch.setattr(public, "TIMEOUT", 8)
     assert server.requests[2] == f"/{behaviour}/c.gz"
     assert cached(tmp_path) == []
-    assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+    assert_is_the_toy(public.fetch(dataset(f"{server.url}/good")))
+
+
+@pytest.mark.parametrize(("behaviour", "waits"), [("crowded", [7]), ("busy", [7, 7]), ("cut", [2, 4]), ("gone", [])])
+def test_only_a_passing_error_is_tried_again_after_the_wait_that_the_host_asks_for(server, behaviour, waits):
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        assert_is_the_toy(public.fetch(dataset(f"{server.url}/{behaviour}", f"{server.url}/good")))
+    assert (server.waits, server.requests.count(f"/{behaviour}/c.gz")) == (waits, len(waits) + 1)
+    assert any("another source" in str(each.message) for each in said) == (behaviour != "crowded")
+    assert server.agents == {f"cltoolkit/{cl.__version__}"}
+
+
+def test_files_from_the_hub_come_from_the_users_mirror(server, monkeypatch):
+    monkeypatch.setattr(public, "HUB", "http://127.0.0.1:1")
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
+    assert_is_the_toy(public.fetch(dataset("http://127.0.0.1:1/good")))
 
 
 def test_the_second_source_takes_over(server):
     with pytest.warns(UserWarning, match="another source in place of .*/page/"):
-        assert_is_the_toy(store.fetch(dataset(f"{server.url}/page", f"{server.url}/good")))
+        assert_is_the_toy(public.fetch(dataset(f"{server.url}/page", f"{server.url}/good")))
 
 
 def test_an_interrupt_is_not_swallowed_and_leaves_nothing(server, tmp_path, monkeypatch):
@@ -127,7 +151,7 @@ def test_an_interrupt_is_not_swallowed_and_leaves_nothing(server, tmp_path, monk
 
     monkeypatch.setattr("tqdm.tqdm.update", interrupt)  # called after each piece that is written
     with pytest.raises(KeyboardInterrupt):
-        store.fetch(dataset(f"{server.url}/good", f"{server.url}/good"))
+        public.fetch(dataset(f"{server.url}/good", f"{server.url}/good"))
     assert cached(tmp_path) == []
 
 
@@ -136,17 +160,17 @@ def test_with_no_connection_the_advice_names_files_and_folder_and_works(server, 
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(FileNotFoundError, match="Failed to establish a new connection") as error:
-            store.fetch(dataset(url))
+            public.fetch(dataset(url))
     assert f"For Toy, put in {data_folder / 'toy'}:\n  a.gz from {url}/a.gz\n" in str(error.value)
     (data_folder / "toy").mkdir()
     for name, raw in FILES.items():
         (data_folder / "toy" / name).write_bytes(raw)
-    assert_is_the_toy(store.fetch(dataset(f"{server.url}/good")))
+    assert_is_the_toy(public.fetch(dataset(f"{server.url}/good")))
     assert server.requests == []
 
 
 def test_nothing_is_requested_when_offline(server, monkeypatch):
     monkeypatch.setenv("CLTOOLKIT_OFFLINE", "1")
     with pytest.raises(FileNotFoundError, match="CLTOOLKIT_OFFLINE"):
-        store.fetch(dataset(f"{server.url}/good"))
+        public.fetch(dataset(f"{server.url}/good"))
     assert server.requests == []

@@ -227,7 +227,7 @@ def test_folders_that_cannot_make_a_benchmark(tmp_path):
         ({"tasks": [NAMES[:2], NAMES[1:]]}, "'café crème' is listed 2 times"),
         ({"size": 0}, "image size"),
         ({"size": 5000}, "from 1 to 1024"),
-        ({"size": 1000}, "20 images of 1000×1000 pixels would take 0.1 GB"),
+        ({"size": 1000}, r"20 inputs of shape \(3, 1000, 1000\).* 0.1 GB"),
     ],
 )
 def test_bad_options_are_refused_before_an_image_is_opened(tmp_path, monkeypatch, options, message):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from own_tools import ANIMALS, TEST, TRAIN, content, side, write
 from PIL import Image
 
-from cltoolkit.data import from_arrays, from_folder, store
+from cltoolkit.data import from_arrays, from_folder, public
 from cltoolkit.data.sources import MNIST
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -74,7 +74,7 @@ def test_the_data_folder_and_the_cache_may_start_with_a_tilde(tmp_path, monkeypa
     monkeypatch.setenv("CLTOOLKIT_CACHE", "~/kept")
     for place, inner in ((tmp_path / "kept/data/mnist", "0"), (tmp_path / "data/mnist", "1")):
         (place / inner).mkdir(parents=True)
-        assert store.where_found(MNIST) == place
+        assert public.where_found(MNIST) == place
 
 
 @pytest.mark.parametrize("pattern", ["{}", "{}/day/more", "{0}/{0}", "{}/test_1"])

@@ -44,7 +44,7 @@ def test_grey_pictures_on_one_side_and_tensors_on_the_other():
     tensors = [[(torch.tensor(x[None] / 255), y) for x, y in zip(*data, strict=True)] for data in GREY]
     for sides in ((pictures[0], tensors[1]), (tensors[0], pictures[1])):
         assert_alike_to_a_network(from_datasets(*sides, 2), from_datasets(*pictures, 2))
-    with pytest.raises(ValueError, match=r"shape \(3, 8, 8\), but test images \(1, 8, 8\)"):
+    with pytest.raises(ValueError, match=r"test set.*\(1, 8, 8\).*\(3, 8, 8\)"):
         arrays(TRAIN[0], GREY[1][0])
 
 
@@ -91,7 +91,7 @@ def test_any_number_of_channels_first_or_last(channels, size, last):
 @pytest.mark.parametrize("shape", [(8, 8, 8), (8, 10, 13), (64, 4, 4)])
 def test_a_shape_that_leaves_the_channels_open_needs_the_argument(shape):
     data = side(2, 0, shape=shape)
-    with pytest.warns(UserWarning, match="channels='first' or channels='last'"):
+    with pytest.raises(ValueError, match="channels="):
         from_arrays(*data, tasks=2)
     assert from_arrays(*data, tasks=2, channels="first").input_shape == shape
     assert from_arrays(*data, tasks=2, channels="last").input_shape == (shape[2], *shape[:2])
@@ -136,7 +136,7 @@ def test_a_hot_pixel_does_not_cost_the_detail(tmp_path):
 
 
 @pytest.mark.parametrize("factor", [16, 257])
-def test_16_bit_colour_is_read_by_its_top_bits_with_a_warning_if_few_are_used(tmp_path, factor):
+def test_16_bit_colour_is_read_by_its_top_bits_and_refused_if_few_are_used(tmp_path, factor):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
@@ -147,16 +147,16 @@ def test_16_bit_colour_is_read_by_its_top_bits_with_a_warning_if_few_are_used(tm
     if factor == 257:
         assert content(from_folder(tmp_path / "own", 2, 8)) == content(from_arrays(*TRAIN, tasks=2))
     else:
-        with pytest.warns(UserWarning, match="leave 15 levels of 256.*from_arrays"):
+        with pytest.raises(ValueError, match=r"leave 15 levels of 256.*from_arrays"):
             from_folder(tmp_path / "own", 2, 8)
 
 
 def test_what_image_folder_clips_is_named(tmp_path):
     root = write(tmp_path / "own", GREY[0], convert=lambda x: 300 + np.uint16(16) * x)
-    with pytest.warns(UserWarning) as caught:
+    with pytest.raises(ValueError, match="from_folder"):
         from_datasets(ImageFolder(root), tasks=2)
-    assert "Read them with from_folder" in str(caught[0].message)
-    assert "All the images are identical" in str(caught[1].message)
+    with pytest.warns(UserWarning, match="All the images are identical"):
+        from_datasets(list(ImageFolder(root)), tasks=2)
 
 
 @pytest.mark.parametrize(

@@ -116,17 +116,17 @@ def test_tasks_that_each_number_their_classes_from_0_are_told_apart_by_name():
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (task([0, 1], shape=(6,)), r"shape \(6,\), but the first task's have \(5,\)"),
-        (task([0, 1], shape=(5, 5)), "the first task's"),
+        (task([0, 1], shape=(6,)), r"shape \(6,\), but the first have \(5,\)"),
+        (task([0, 1], shape=(5, 5)), "the first have"),
         (side([0, 1]), "lone ndarray"),
         ((*side([0, 1]), *side([0, 1])), "is a pair"),
         ((side([0, 1]), side([0, 2], seed=1)), "only the test set has 2"),
         (task([0]), "Too few classes"),
         ((DataLoader(range(4)), None), r"\.dataset"),
-        (((np.full((4, 5), np.nan), [0, 1, 0, 1]), None), "vector holds NaN"),
+        (((np.full((4, 5), np.nan), [0, 1, 0, 1]), None), "Column 0 holds nan"),
         (((pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}), [0, 1]), None), "numbers alone"),
     ],
 )
 def test_a_fault_names_its_task(second, message):
-    with pytest.raises(ValueError, match=f"In task 2: .*{message}"):
+    with pytest.raises(ValueError, match=f"In task 2.*{message}"):
         from_tasks([task([0, 1]), second])

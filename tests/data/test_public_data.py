@@ -9,6 +9,7 @@ import shutil
 import struct
 import tarfile
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ import scipy.io
 import torch
 from PIL import Image
 
-from cltoolkit.data import fashion_sample, load, papers, sources, store
+from cltoolkit.data import catalogue, fashion_sample, load, public, sources
 from cltoolkit.data.labelled import Labelled
 from cltoolkit.data.sources import CIFAR10, CIFAR100, FASHION_MNIST, MINI_IMAGENET, MNIST, NOTMNIST, SVHN
 
@@ -182,7 +183,7 @@ def test_each_form_gives_back_the_images_written(form, data_folder, noise):
     pair = noise(dataset.content.shape, len(dataset.content.class_names))
     write(data_folder, files(pair))
     before = sorted(data_folder.rglob("*"))
-    [((train, test), origin)] = store.fetch(shrunk(dataset))
+    [((train, test), origin)] = public.fetch(shrunk(dataset))
     assert rows(train, test) == rows(*pair)
     assert rows(test) == rows(pair[1]) if form in WITH_A_SPLIT else set(np.bincount(test.labels)) == {1}
     assert origin.startswith(dataset.title)
@@ -193,28 +194,28 @@ def test_the_order_of_rows_does_not_depend_on_the_source(data_folder, noise):
     pair = noise((3, 32, 32), 10)
     pair[0].images[:4] = 0  # CIFAR has equal images under different labels
     write(data_folder, cifar10(pair))
-    [first] = store.fetch(shrunk(CIFAR10))
+    [first] = public.fetch(shrunk(CIFAR10))
     write(data_folder, parquet("cifar10", "img")([data.subset(slice(None, None, -1)) for data in pair]))
-    [second] = store.fetch(shrunk(CIFAR10))
+    [second] = public.fetch(shrunk(CIFAR10))
     assert (first.origin, second.origin) == ("CIFAR-10 (original files)", "CIFAR-10 (Parquet)")
     np.testing.assert_equal(first.pair, second.pair)
 
 
 def test_the_decoded_copy_is_used_remade_when_damaged_and_outlives_its_source(data_folder, noise, monkeypatch):
-    decode, calls = store._decode, []
-    monkeypatch.setattr(store, "_decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    decode, calls = public._decode, []
+    monkeypatch.setattr(public, "_decode", lambda *arguments: calls.append(1) or decode(*arguments))
     write(data_folder, idx("mnist")(noise((1, 28, 28), 10)))
-    first = store.fetch(shrunk(MNIST))
-    np.testing.assert_equal(store.fetch(shrunk(MNIST)), first)
+    first = public.fetch(shrunk(MNIST))
+    np.testing.assert_equal(public.fetch(shrunk(MNIST)), first)
     assert len(calls) == 1
 
     [copy] = data_folder.parent.glob("cache/decoded/*")
     raw = bytearray(copy.read_bytes())
     raw[5000] ^= 1
     copy.write_bytes(raw)
-    np.testing.assert_equal(store.fetch(shrunk(MNIST)), first)
+    np.testing.assert_equal(public.fetch(shrunk(MNIST)), first)
     shutil.rmtree(data_folder / "mnist")
-    np.testing.assert_equal(store.fetch(shrunk(MNIST)), first)
+    np.testing.assert_equal(public.fetch(shrunk(MNIST)), first)
     assert len(calls) == 2
 
 
@@ -223,14 +224,14 @@ def test_a_cache_that_cannot_be_written_costs_only_a_warning(data_folder, noise)
     write(data_folder, idx("mnist")(pair))
     (data_folder.parent / "cache").write_text("a file in the way")
     with pytest.warns(UserWarning, match="Could not keep a decoded copy"):
-        assert rows(*store.fetch(shrunk(MNIST))[0].pair) == rows(*pair)
+        assert rows(*public.fetch(shrunk(MNIST))[0].pair) == rows(*pair)
 
 
 def test_a_damaged_source_gives_way_to_the_next_with_a_warning(data_folder, noise):
     pair = noise((3, 32, 32), 10)
     write(data_folder, cifar10(pair) | {name: raw[:-9] for name, raw in parquet("cifar10", "img")(pair).items()})
     with pytest.warns(UserWarning, match=r"cifar10 \(Parquet\): not a readable copy"):
-        assert rows(*store.fetch(shrunk(CIFAR10))[0].pair) == rows(*pair)
+        assert rows(*public.fetch(shrunk(CIFAR10))[0].pair) == rows(*pair)
 
 
 @pytest.mark.parametrize(
@@ -246,7 +247,7 @@ def test_wrong_content_is_refused_and_not_kept(data_folder, noise, spoil, messag
     train, test = noise((1, 28, 28), 10)
     write(data_folder, idx("fashion-mnist")([Labelled(*spoil(*train)), test]))
     with pytest.raises(FileNotFoundError, match=message):
-        store.fetch(shrunk(FASHION_MNIST, brightness=127.5))
+        public.fetch(shrunk(FASHION_MNIST, brightness=127.5))
     assert not (data_folder.parent / "cache").exists()
 
 
@@ -267,47 +268,47 @@ def test_a_few_images_of_each_class_by_one_rule_from_any_copy(data_folder, noise
     train, test = noise((1, 28, 28), 10, (6, 3))
     write(data_folder, idx("mnist")([train, test]))
     dataset = shrunk(MNIST, counts=(60, 30) if whole else (600, 100))
-    [(pair, origin)] = store.fetch(dataset._replace(per_class=(4, 2)))
+    [(pair, origin)] = public.fetch(dataset, per_class=(4, 2))
     assert ("a partial copy" in origin) != whole
     assert all(len(set(turn)) == 10 for side in pair for turn in side.labels.reshape(-1, 10))
     assert rows(pair[0]) == sorted((label, raw) for label in range(10) for raw in hashed(train, label)[-4:])
     assert rows(pair[1]) == sorted((label, raw) for label in range(10) for raw in hashed(test, label)[:2])
 
     shutil.rmtree(data_folder / "mnist")
-    with pytest.raises(FileNotFoundError):  # the decoded part never stands in for the whole
-        store.fetch(dataset)
+    with nullcontext() if whole else pytest.raises(FileNotFoundError):  # a part never stands in for the whole
+        public.fetch(dataset)
 
 
 def test_a_few_images_come_alike_from_unsplit_files_and_from_their_decoded_copy(data_folder, noise):
     write(data_folder, notmnist_tar(noise((1, 32, 32), 10, (6, 3))))
     dataset = shrunk(NOTMNIST, counts=(60, 30))
-    from_files = store.fetch(dataset._replace(per_class=(4, 2)))
+    from_files = public.fetch(dataset, per_class=(4, 2))
     shutil.rmtree(data_folder.parent / "cache")
-    store.fetch(dataset)
+    public.fetch(dataset)
     shutil.rmtree(data_folder / "notmnist")
-    np.testing.assert_equal(store.fetch(dataset._replace(per_class=(4, 2))), from_files)
+    np.testing.assert_equal(public.fetch(dataset, per_class=(4, 2)), from_files)
 
 
 def test_a_repeated_image_is_taken_once_and_too_few_are_counted(data_folder, noise):
     train, test = noise((1, 28, 28), 10, (5, 2))
     train.images[np.flatnonzero(train.labels == 7)[:2]] = test.images[test.labels == 7]
     write(data_folder, idx("mnist")([train, test]))
-    [(pair, _)] = store.fetch(shrunk(MNIST)._replace(per_class=(3, 2)))
+    [(pair, _)] = public.fetch(shrunk(MNIST), per_class=(3, 2))
     assert len({raw for _, raw in rows(*pair)}) == 50
     with pytest.raises(FileNotFoundError, match=r"needs 4 training and 2 test .* '7' gives 3 and 2. 1 of the 10"):
-        store.fetch(shrunk(MNIST)._replace(per_class=(4, 2)))
+        public.fetch(shrunk(MNIST), per_class=(4, 2))
 
 
 @pytest.mark.parametrize(("name", "per_class"), [("split-miniimagenet", (150, 20)), ("five-datasets", (300, 50))])
 def test_a_small_benchmark_has_the_tasks_of_the_papers(monkeypatch, noise, name, per_class):
     asked = []
 
-    def fetch(*datasets):
-        asked.append({dataset.per_class for dataset in datasets})
+    def fetch(*datasets, per_class):
+        asked.append({per_class})
         pairs = (noise(d.content.shape, len(d.content.class_names), seed=seed) for seed, d in enumerate(datasets))
-        return [store.Loaded(pair, "noise") for pair in pairs]
+        return [public.Loaded(pair, "noise") for pair in pairs]
 
-    monkeypatch.setattr(papers, "fetch", fetch)
+    monkeypatch.setattr(catalogue, "fetch", fetch)
     full, small = load(name), load(f"{name}-small")
     assert (small.name, asked) == (f"{name}-small", [{None}, {per_class}])
     for theirs, ours in zip(full.tasks, small.tasks, strict=True):
@@ -336,13 +337,13 @@ def test_the_error_says_where_to_put_each_missing_data_set(data_folder):
 
 
 def test_downloads_bear_the_names_that_are_looked_for(tmp_path):
-    for dataset in [CIFAR100, MINI_IMAGENET, *papers.FIVE_DATASETS]:
+    for dataset in [CIFAR100, MINI_IMAGENET, *catalogue.FIVE_DATASETS]:
         mirrors = [source for source in dataset.sources if source.remotes]
         assert len(mirrors) >= 2
         for number, source in enumerate(mirrors):
             folder = tmp_path / dataset.title / str(number)
             write(folder, {remote.name: b"" for remote in source.remotes})
-            assert [path.name for path in store._matches(source, folder)] == [remote.name for remote in source.remotes]
+            assert [path.name for path in public._matches(source, folder)] == [remote.name for remote in source.remotes]
 
 
 def test_addresses_and_checksums_are_torchvisions():
@@ -361,7 +362,9 @@ def test_addresses_and_checksums_are_torchvisions():
 @pytest.fixture
 def serve(monkeypatch):
     """Hands the given pairs to the benchmarks in place of the real data sets."""
-    return lambda *pairs: monkeypatch.setattr(papers, "fetch", lambda *_: [store.Loaded(p, "noise") for p in pairs])
+    return lambda *pairs: monkeypatch.setattr(
+        catalogue, "fetch", lambda *_, **__: [public.Loaded(p, "noise") for p in pairs]
+    )
 
 
 @pytest.mark.parametrize(
@@ -390,9 +393,9 @@ def test_a_task_holds_the_classes_of_the_papers(serve, noise, name, tasks, numbe
 
 
 def test_five_datasets_pads_grey_images_and_refuses_a_data_set_twice(serve, noise):
-    pairs = [noise(dataset.content.shape, 10, seed=seed) for seed, dataset in enumerate(papers.FIVE_DATASETS)]
+    pairs = [noise(dataset.content.shape, 10, seed=seed) for seed, dataset in enumerate(catalogue.FIVE_DATASETS)]
     serve(*pairs)
-    benchmark = papers.five_datasets()
+    benchmark = load.__wrapped__("five-datasets")
     assert [task.name for task in benchmark.tasks] == ["CIFAR-10", "MNIST", "SVHN", "Fashion-MNIST", "notMNIST"]
     assert {task.test.images.shape for task in benchmark.tasks} == {(10, 3, 32, 32)}
     expected = np.zeros((20, 3, 32, 32))
@@ -401,13 +404,13 @@ def test_five_datasets_pads_grey_images_and_refuses_a_data_set_twice(serve, nois
 
     serve(*pairs[:3], pairs[1], pairs[4])
     with pytest.raises(ValueError, match="MNIST and Fashion-MNIST hold the same images"):
-        papers.five_datasets()
+        load.__wrapped__("five-datasets")
 
 
 @pytest.mark.skipif(not (DEBIAN_DATA / "fashion-mnist").is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_real_fashion_mnist_holds_the_bundled_sample(monkeypatch):
     monkeypatch.setenv("CLTOOLKIT_DATA", str(DEBIAN_DATA))
-    [((_, test), _)] = store.fetch(sources.FASHION_MNIST)
+    [((_, test), _)] = public.fetch(sources.FASHION_MNIST)
     sample = fashion_sample().test
     assert set(rows(Labelled(sample.images.numpy(), sample.labels.numpy()))) <= set(rows(test))
 

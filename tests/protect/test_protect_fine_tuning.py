@@ -15,7 +15,7 @@ from cltoolkit.memories import Projector
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SAMPLES = Path(__file__).parents[1] / "samples"
-REAL = torch.arange(4) < torch.tensor([[3], [1], [1], [2]])  # seven tokens, in a square
+REAL = torch.arange(5) < torch.tensor([[3], [1], [1], [2]])  # seven tokens
 
 
 def ranks(model, batches, **options):
@@ -40,29 +40,77 @@ class Tagger(nn.Module):
         (lambda x: x, {"mask": lambda batch: [(batch, REAL.float())]}, 7),
         (lambda x: {"x": x, "attention_mask": REAL.long()}, {}, 7),
         (lambda x: ({"x": x, "attention_mask": REAL}, None), {}, 7),
-        (lambda x: {"x": x, "attention_mask": REAL}, {"mask": lambda batch: None}, 16),
-        (lambda x: {"x": x, "attention_mask": REAL.float().log()}, {}, 16),  # added to scores, so 0 means real
+        (lambda x: {"x": x, "attention_mask": REAL}, {"mask": lambda batch: None}, 20),
+        (lambda x: {"x": x, "attention_mask": REAL.float().log()}, {}, 20),  # added to scores, so 0 means real
     ],
 )
 def test_only_real_tokens_are_remembered(batch, options, tokens):
-    assert ranks(Tagger(), [batch(torch.randn(4, 4, 24))], **options) == {"token": tokens, "flat": tokens, "pooled": 4}
+    found = ranks(Tagger(), [batch(torch.randn(4, 5, 24))], **options)
+    either_order = int((REAL.flatten() | REAL.T.flatten()).sum())  # which is all that flat rows can tell
+    assert found == {"token": tokens, "flat": max(tokens, either_order), "pooled": 4}
+
+
+@pytest.mark.parametrize("length", [4, 5])
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("time_first", [False, True])
+def test_real_tokens_are_protected_in_any_order_of_the_rows(time_first, flat, length):
+    def forward(tokens):
+        rows = tokens.transpose(0, 1) if time_first else tokens
+        return layer(rows.flatten(0, 1) if flat else rows)
+
+    layer, tokens, real = nn.Linear(24, 24), torch.randn(4, length, 24), REAL[:, :length]
+    guard = cl.protect(layer, optimizer := SGD(layer.parameters(), 1.0), epsilon=1)
+    guard.remember([tokens], forward=forward, mask=lambda batch: real)
+    before = layer(tokens[real]).detach()
+    layer(tokens).square().mean().backward()
+    optimizer.step()
+    torch.testing.assert_close(layer(tokens[real]), before, atol=1e-5, rtol=0)
+    assert guard.report()["weight"].rank < 4 * length
+
+
+def test_a_model_that_is_random_in_eval_mode_is_refused_and_one_that_only_draws_is_not():
+    model, inputs = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 2)), torch.randn(3, 6)
+    guard = cl.protect(model, adamw(model))
+    with pytest.raises(ValueError, match="random in eval mode"):
+        guard.remember([inputs], forward=lambda batch: model[1](nn.functional.dropout(model[0](batch))))
+    guard.remember([inputs], forward=lambda batch: (torch.rand(()), model(batch)))
+    assert guard.tasks == 1
+
+
+def test_data_parallel_training_is_refused(monkeypatch):
+    model = nn.Linear(6, 2)
+    guard = cl.protect(model, adamw(model))
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    for call in (lambda: guard.remember([torch.randn(3, 6)]), lambda: cl.protect(new := nn.Linear(6, 2), adamw(new))):
+        with pytest.raises(ValueError, match="data parallelism"):
+            call()
+
+
+def test_layers_that_accelerate_has_placed_are_projected_and_offloaded_ones_refused():
+    accelerate = pytest.importorskip("accelerate")
+    model = nn.Sequential(nn.Linear(24, 24), nn.Linear(24, 2))
+    placed = accelerate.dispatch_model(copy.deepcopy(model), {"0": "cpu", "1": "cpu"}, "cpu", force_hooks=True)
+    assert ranks(placed, [torch.randn(4, 24)]) == {"0": 4, "1": 4}
+    with pytest.raises(ValueError, match="Accelerate has offloaded"):
+        ranks(accelerate.cpu_offload(model, "cpu"), [torch.randn(4, 24)])
 
 
 def test_a_mask_that_the_model_does_not_take_is_not_heeded():
-    batch = {"input": torch.randn(4, 4, 24), "attention_mask": REAL}
-    assert ranks(nn.Sequential(nn.Linear(24, 2)), [batch]) == {"0": 16}
+    batch = {"input": torch.randn(4, 5, 24), "attention_mask": REAL}
+    assert ranks(nn.Sequential(nn.Linear(24, 2)), [batch]) == {"0": 20}
 
 
-@pytest.mark.parametrize("write", [lambda to, x: to.__setitem__(..., x), lambda to, x: to[:, :4].copy_(x)])
+@pytest.mark.parametrize("write", [lambda to, x: to.__setitem__(..., x), lambda to, x: to[:, :5].copy_(x)])
 def test_each_layer_takes_the_mask_of_the_tokens_that_it_reads(write):
     def forward(batch):
-        source, target = batch[0], torch.zeros(4, 4, 24)
+        source, target = batch[0], torch.zeros(4, 5, 24)
         write(target, batch[1])
         values = model["value"](model["encoder"](source).tanh())
         model["output"](model["decoder"](target) + values[:, :1])
 
     model = nn.ModuleDict({name: nn.Linear(24, 24) for name in ("encoder", "value", "decoder", "output")})
-    batches, shorter = [tuple(torch.randn(2, 4, 4, 24))], torch.arange(4) < torch.tensor([[1], [2], [1], [1]])
+    batches, shorter = [tuple(torch.randn(2, 4, 5, 24))], torch.arange(5) < torch.tensor([[1], [2], [1], [1]])
     found = ranks(model, batches, forward=forward, mask=lambda batch: [(batch[0], REAL), (batch[1], shorter)])
     assert found == {"encoder": 7, "value": 7, "decoder": 5, "output": 5}
 
@@ -70,13 +118,13 @@ def test_each_layer_takes_the_mask_of_the_tokens_that_it_reads(write):
 @pytest.mark.parametrize("mask", [lambda batch: REAL[:, :3], lambda batch: [(batch.clone(), REAL)]])
 def test_a_mask_that_fits_no_layer_is_warned_of(mask):
     with pytest.warns(UserWarning, match="padding was remembered"):
-        assert ranks(Tagger(), [torch.randn(4, 4, 24)], mask=mask)["token"] == 16
+        assert ranks(Tagger(), [torch.randn(4, 5, 24)], mask=mask)["token"] == 20
 
 
-@pytest.mark.parametrize("mask", [REAL.tolist(), REAL.numpy(), [REAL, REAL], REAL.float().log(), torch.zeros(4, 4)])
+@pytest.mark.parametrize("mask", [REAL.tolist(), REAL.numpy(), [REAL, REAL], REAL.float().log(), torch.zeros(4, 5)])
 def test_a_bad_mask_is_refused(mask):
     with pytest.raises(ValueError, match=r"mask\(batch\) must return|all padding"):
-        ranks(nn.Linear(24, 2), [torch.randn(4, 4, 24)], mask=lambda batch: mask)
+        ranks(nn.Linear(24, 2), [torch.randn(4, 5, 24)], mask=lambda batch: mask)
 
 
 def with_frozen_body():

@@ -18,7 +18,7 @@ from cltoolkit.course import Explorer, Lesson, Mistake, choice, exercise, expect
 from cltoolkit.course.explorer import Progress
 from cltoolkit.course.training import TRAIN_ON_BUNDLED, Row, data_frame, row
 from cltoolkit.experiments import Job, run
-from cltoolkit.figures.effects import FAILS, HOLDS, UNCLEAR
+from cltoolkit.experiments.comparing import FAILS, HOLDS, UNCLEAR
 from cltoolkit.figures.retraining import missing_jobs
 from cltoolkit.results import Result
 

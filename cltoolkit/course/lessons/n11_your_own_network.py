@@ -17,9 +17,9 @@ from cltoolkit import data, plots
 from cltoolkit.course import Explorer, Mistake, exercise, expect, random_basis, slider
 from cltoolkit.data.layout import list_classes
 from cltoolkit.experiments import prepare
-from cltoolkit.files import cache_folder, command_line
 from cltoolkit.guard import Report
 from cltoolkit.results import Result
+from cltoolkit.storage import cache_folder, command_line
 from cltoolkit.trainers import Method, Trainer, TrainingTask
 
 # A folder's name, the Fashion-MNIST label behind it, and how many pictures it gets.

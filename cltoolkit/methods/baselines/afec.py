@@ -11,8 +11,7 @@ from torch import Tensor
 from cltoolkit.checks import NonNegative
 from cltoolkit.methods.baselines.ewc import EWC
 from cltoolkit.trainers import Method, Step, TrainingTask
-from cltoolkit.trainers.method import train_epoch
-from cltoolkit.trainers.schedule import make_optimizer
+from cltoolkit.trainers.method import make_optimizer, train_epoch
 
 
 @dataclass

@@ -12,7 +12,7 @@ from cltoolkit.checks import Count, Several
 from cltoolkit.methods.baselines.mas import MAS
 from cltoolkit.methods.baselines.penalty import mean_gradient_size
 from cltoolkit.trainers import TrainingTask
-from cltoolkit.trainers.schedule import make_optimizer
+from cltoolkit.trainers.method import make_optimizer
 
 
 def scrambled(images: Tensor) -> Tensor:

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from cltoolkit import migrate
-from cltoolkit.files import FileFormatError, check_header, header
-from cltoolkit.packing import pack, unpack
+from cltoolkit.storage import FileFormatError, check_header, header, pack, unpack
 
 FORMAT_VERSION = 2
 
 
-def encode(memory: Any) -> dict[str, Any]:
+def encode_memory(memory: Any) -> dict[str, Any]:
     saved = {name: getattr(memory, name) for name in ("dim", *memory._SAVED)}
     own = {}
     for name, value in vars(memory).items():
@@ -28,7 +27,7 @@ def encode(memory: Any) -> dict[str, Any]:
     return {**header("memory", FORMAT_VERSION), "kind": type(memory).__name__, **saved} | ({"own": own} if own else {})
 
 
-def decode(memory: Any, state: dict[str, Any]) -> dict[str, Any]:
+def decode_memory(memory: Any, state: dict[str, Any]) -> dict[str, Any]:
     """The attributes that this state gives the memory."""
     check_header(state, "memory", FORMAT_VERSION, "This state")
     if state.get("kind") != type(memory).__name__:

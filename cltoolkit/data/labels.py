@@ -1,16 +1,19 @@
-"""Classes by name: what they are called, which are the same on both sides, and which make each task."""
+"""Labels and classes: what each is called, which are the same on both sides, and which make each task."""
 
+import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from torch.utils.data import ConcatDataset, Subset
 
 from cltoolkit.checks import check_count, check_name
+from cltoolkit.data.benchmark import Label
 
-Label = str | int
 Groups = dict[str, list[str]]  # a task's name -> its classes' names
 
 
@@ -21,12 +24,48 @@ def natural(name: object) -> tuple[list[object], str]:
 
 
 def in_order(labels: Iterable[Any]) -> list[Any]:
-    return sorted(labels, key=lambda label: (label if isinstance(label, Integral) else 0, natural(label)))
+    return sorted(labels, key=lambda label: (0 if isinstance(label, str) else label, natural(label)))
 
 
 def some(names: Sequence[object], most: int = 5) -> str:
     shown = (str(name) if str(name).isdigit() else repr(name) for name in names[:most])
     return ", ".join(shown) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def as_label(label: Any) -> Label:
+    """A label as Python's own value, of the type that it was given in."""
+    if hasattr(label, "reshape") and math.prod(label.shape) == 1:
+        label = label.item()
+    if isinstance(label, list | tuple) and len(label) == 1:
+        return as_label(label[0])
+    if isinstance(label, str | bytes):
+        return label.decode() if isinstance(label, bytes) else str(label)  # HDF5 files give bytes
+    if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):
+        return label
+    if isinstance(label, Integral):
+        return int(label)
+    raise ValueError(
+        f"A label must be one whole number or a string, but it is {label!r}. "
+        "If it is one-hot, take its argmax. If it is missing, leave its input out."
+    )
+
+
+def code(label: Label) -> str | int:
+    """What 1, 1.0 and True have in common."""
+    return label if isinstance(label, str) else int(label)
+
+
+def check_spellings(labels: Iterable[Label]) -> None:
+    """Refuse labels such as 1 and "1", or "cat" and "Cat ". Single letters may differ in their case alone."""
+    first: dict[str, Label] = {}
+    for label in labels:
+        text = unicodedata.normalize("NFC", str(code(label)).strip())
+        text = {"true": "1", "false": "0"}.get(text.casefold(), text.casefold() if len(text) > 1 else text)
+        if (other := first.setdefault(re.sub(r"^0*(\d+)(\.0*)?$", r"\1", text), label)) != label:
+            raise ValueError(
+                f"The labels {other!r} and {label!r} look like one class, written in two ways. "
+                "Write it alike everywhere, or give the two classes names that differ more."
+            )
 
 
 def column(values: Any, argument: str) -> Any:
@@ -49,23 +88,76 @@ def names_by_label(names: Any) -> dict[str, str]:
     return {str(label): name.decode() if isinstance(name, bytes) else str(name) for label, name in pairs}
 
 
-def name_classes(labels: list[list[Label]], names: Mapping[str, str] | None) -> list[dict[Label, str]]:
-    """For the training side and then the test side, each label's name, in the labels' order."""
+def name_classes(
+    datasets: Sequence[Any], labels: list[list[Label]], names: Mapping[str, str] | None
+) -> tuple[dict[Label, str], list[list[str]]]:
+    """The name of each training label, in the labels' order, and the name of each item's class on each side.
+
+    Each ImageFolder numbers its own classes, so wherever data sets know their classes' names, those count.
+    """
+    called = [_class_of_each(dataset, found) for dataset, found in zip(datasets, labels, strict=True)]
+    if called[0]:
+        name_of = dict(zip(labels[0], called[0], strict=True))
+        if len(set(zip(labels[0], called[0], strict=True))) > len(name_of):  # its own parts disagree
+            name_of = {name: name for name in called[0]}
+            labels = [list(called[0]), *labels[1:]]
+        label_of = {name: label for label, name in name_of.items()}
+        if len(labels) > 1 and called[1]:
+            labels = [labels[0], [label_of.get(name, name) for name in called[1]]]
+        names = names or _own_names(datasets[0]) | {str(code(label)): name for label, name in name_of.items()}
+
     train, test = in_order(set(labels[0])), in_order(set(labels[-1]))
-    if names is not None and (bad := [c for c in train if isinstance(c, int) and str(c) not in names]):
+    check_spellings(train)
+    if names is not None and (bad := [c for c in train if not isinstance(c, str) and str(code(c)) not in names]):
         raise ValueError(
             f"class_names has {len(names)} entries, and none for label {some(bad)}. A list counts from 0; "
             "for other labels, pass a dict from label to name."
         )
-    names, words = names or {}, {label for label in train if isinstance(label, str)}
-    are_codes = words <= set(names) and not words <= set(names.values())  # otherwise a string is a name already
-    titles, test_titles = (
-        {c: names.get(str(c), str(c)) if are_codes or isinstance(c, int) else c for c in side} for side in (train, test)
-    )
-    if repeated := [title for title, count in Counter(titles.values()).items() if count > 1]:
+    known, words = names or {}, {label for label in train if isinstance(label, str)}
+    are_codes = words <= set(known) and not words <= set(known.values())
+
+    def title(label: Label) -> str:
+        if isinstance(label, str) and not are_codes:  # it is a name already
+            return label
+        return known.get(str(code(label)), str(label if isinstance(label, bool) else code(label)))
+
+    titles = {label: title(label) for label in train}
+    if repeated := [name for name, count in Counter(titles.values()).items() if count > 1]:
         raise ValueError(f"Several classes are called {some(repeated)}. Pass class_names that differ.")
-    spelt = as_in_training(set(titles.values()), set(test_titles.values()))
-    return [titles, {label: spelt[title] for label, title in test_titles.items()}]
+    spelt = as_in_training(set(titles.values()), set(map(title, test)))
+    every = {label: spelt[title(label)] for label in test} | titles
+    return titles, [[every[label] for label in side] for side in labels]
+
+
+def origins(dataset: Any) -> list[tuple[Any, int]]:
+    """For each item, the data set that holds it and its index there. `random_split` makes Subsets."""
+    if not _own_names(dataset):
+        if type(dataset).__getitem__ is Subset.__getitem__:
+            inner = origins(dataset.dataset)
+            return [inner[index] for index in dataset.indices]
+        if type(dataset).__getitem__ is ConcatDataset.__getitem__:
+            return [origin for part in dataset.datasets for origin in origins(part)]
+    return [(dataset, index) for index in range(len(dataset))]
+
+
+def _class_of_each(dataset: Any, labels: Sequence[Label]) -> list[str]:
+    """Each item's class, or nothing unless all are known."""
+    places = origins(dataset)
+    names = {key: _own_names(holder) for key, holder in {id(holder): holder for holder, _ in places}.items()}
+    found = []
+    for (holder, index), label in zip(places, labels, strict=False):
+        transformed = getattr(holder, "target_transform", None) and hasattr(holder, "targets")
+        if str(code(label)) not in names[id(holder)] or (transformed and as_label(holder.targets[index]) != label):
+            return []  # the user has numbered the classes anew
+        found.append(names[id(holder)][str(code(label))])
+    return found
+
+
+def _own_names(dataset: Any) -> dict[str, str]:
+    classes, numbers = getattr(dataset, "classes", None), getattr(dataset, "class_to_idx", None)
+    listed = names_by_label(classes) if hasattr(classes, "__getitem__") else {}
+    numbered = names_by_label(numbers) if isinstance(numbers, dict) else {}
+    return numbered if set(listed.values()) <= set(numbered.values()) else listed  # `classes` may have been renamed
 
 
 def as_in_training(train: Collection[str], test: Collection[str]) -> dict[str, str]:
@@ -93,7 +185,8 @@ def group_classes(titles: Mapping[Label, str], test_names: Iterable[str], tasks:
         check_same_classes(names, test_names)
         return _numbered(_shared_out(names, tasks))
 
-    by_label = {str(label): title for label, title in titles.items() if str(label) not in names}
+    known = set(names)
+    by_label = {str(label): title for label, title in titles.items() if str(label) not in known}
 
     def titled(group: Any) -> list[str]:
         members = _plain(group)
@@ -109,7 +202,8 @@ def group_classes(titles: Mapping[Label, str], test_names: Iterable[str], tasks:
     uses = Counter(name for group in groups.values() for name in group)
     check_same_classes(names, test_names, only=uses)
     for name, count in uses.items():
-        check_name("class", name, names)
+        if name not in known:
+            check_name("class", name, names)
         if count > 1:
             raise ValueError(f"Class {name!r} is listed {count} times in tasks. A class belongs to one task.")
     return groups
@@ -128,7 +222,10 @@ def _by_name(tasks: list[Any] | Mapping[Any, Any]) -> dict[str, Any]:
     if isinstance(tasks, list):
         return _numbered(tasks)
     if not any(isinstance(_plain(value), list) for value in tasks.values()):  # class -> task
-        tasks = {task: [c for c in tasks if tasks[c] == task] for task in tasks.values()}
+        members: dict[Any, list[Any]] = {}
+        for name, task in tasks.items():
+            members.setdefault(task, []).append(name)
+        tasks = members
     if all(isinstance(key, Integral) for key in tasks):
         return _numbered(tasks[key] for key in sorted(tasks))
     return {str(key): group for key, group in tasks.items()}
