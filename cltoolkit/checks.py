@@ -10,6 +10,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 _OTHER_WORDS = {"gpu": "cuda", "eps": "epsilon", "learning_rate": "lr"}  # which spelling alone would lead astray
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 task" or "3 tasks"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def check_name(kind: str, name: object, valid: Iterable[str]) -> None:
     """Refuse a name that is not one of `valid`, and suggest the nearest one that is."""
     choices = sorted(valid)

@@ -62,7 +62,7 @@ def why_no_gpu() -> str:
 def gpus() -> list[torch.device]:
     """Those that PyTorch sees, whether or not it can compute on them."""
     cuda = [torch.device("cuda", index) for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
-    return cuda + [torch.device("mps", 0)] * torch.backends.mps.is_available()
+    return cuda + ([torch.device("mps", 0)] if torch.backends.mps.is_available() else [])
 
 
 def fault_of(device: torch.device) -> str | None:
@@ -134,7 +134,8 @@ class _Matmul:
 
 def _cuda_switches() -> list[tuple[Any, str, object]]:
     """From 2.9, PyTorch has two sets, and raises if they disagree. An older one also sets the newer, so it is first."""
-    backends, cudnn = torch.backends, torch.backends.cudnn
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
     older = [(cudnn, "deterministic", True), (cudnn, "benchmark", False), (cudnn, "allow_tf32", False)]
     parts = (cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(cudnn, "conv") else ()
     return [*older, (_Matmul(), "precision", "highest"), *((part, "fp32_precision", "ieee") for part in parts)]

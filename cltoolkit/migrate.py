@@ -1,4 +1,4 @@
-"""What earlier releases stored, in today's form (docs/formats.md)."""
+"""What earlier releases stored, in today's form (docs/reference.md)."""
 
 import sys
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What a run measured, and its file format (docs/formats.md)."""
+"""What a run measured, and its file format (docs/reference.md)."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cltoolkit import migrate
-from cltoolkit.checks import check_name
+from cltoolkit.checks import check_name, counted
 from cltoolkit.settings import WITHOUT_BATCH_NORM, plain
 from cltoolkit.storage import FileFormatError, check_header, header, write_or_rescue
 
@@ -46,7 +46,7 @@ class Result:
 
     def __repr__(self) -> str:
         planned = self.settings.get("tasks") or len(self.tasks)
-        count = f"{len(self.tasks)}{'' if len(self.tasks) == planned else f' of {planned}'} task{'s' * (planned != 1)}"
+        count = ("" if len(self.tasks) == planned else f"{len(self.tasks)} of ") + counted(planned, "task")
         scores = f": ACC {self.acc:.1f} %, BWT {self.bwt:+.1f}" if self.tasks else ""
         if self.class_incremental_acc is not None:
             scores += f" with the task given; ACC {self.class_incremental_acc:.1f} % without"

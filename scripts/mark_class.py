@@ -1,4 +1,4 @@
-"""Mark a folder or a zip archive of submissions into a CSV file. This runs the students' code: see docs/assignments.md.
+"""Mark a folder or a zip archive of submissions into a CSV file. This runs the students' code: see docs/teaching.md.
 
 python scripts/mark_class.py SUBMISSIONS [--out build/marks.csv] [--timeout 60] [--seed 0]
 """

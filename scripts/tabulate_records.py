@@ -14,7 +14,7 @@ import numpy as np
 import cltoolkit as cl
 from cltoolkit.experiments.comparing import Effect, paired
 from cltoolkit.experiments.records import as_recorded, departures, records_of
-from cltoolkit.experiments.studies import BASES, CANDIDATES
+from cltoolkit.experiments.studies import BASES, CANDIDATES, STUDIES
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source

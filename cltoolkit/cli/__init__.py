@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import cltoolkit as cl
-from cltoolkit.cli import classroom, drawing, training
+from cltoolkit.cli import doctor, drawing, lab, training
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if hasattr(options, "passed_on"):
             options.passed_on = unknown
         elif unknown:
-            hint = "A setting is given as --set NAME=VALUE. " * hasattr(options, "set")
+            hint = "A setting is given as --set NAME=VALUE. " if hasattr(options, "set") else ""
             raise ValueError(f"Unknown arguments: {' '.join(unknown)}. {hint}--help lists the options.")
         return int(options.action(options))
     except (ValueError, OSError) as error:
@@ -32,6 +32,6 @@ def parser() -> argparse.ArgumentParser:
     whole = argparse.ArgumentParser(prog="cltoolkit", description=cl.__doc__)
     whole.add_argument("--version", action="version", version=cl.__version__)
     commands = whole.add_subparsers(required=True, metavar="COMMAND")
-    for group in (classroom, training, drawing):
+    for group in (lab, doctor, training, drawing):
         group.add_commands(commands)
     return whole

@@ -40,7 +40,7 @@ def _figures(options: argparse.Namespace) -> int:
             kept = True
             continue
         found = each.find(source).values()
-        line = f"{each.name:12}{source.describe(found)}" + "; partly not run" * (any(found) and not all(found))
+        line = f"{each.name:12}{source.describe(found)}" + ("; partly not run" if any(found) and not all(found) else "")
         if source == figures.Source() and gallery.write_at_paper_scale(each, out):
             at_paper_scale.append(each.name)
             line += "; also at paper scale"

@@ -9,8 +9,7 @@ import base64
 
 import numpy as np
 
-from cltoolkit.plots.canvas import screen_width
-from cltoolkit.plots.encoding import png
+from cltoolkit.plots.canvas import png, screen_width
 
 WAKE = "This is a still picture. To bring it to life, choose Run ▸ Run All Cells."
 METADATA = {"cltoolkit": "asleep"}  # marks the second output

@@ -13,7 +13,6 @@ from cltoolkit import plots
 from cltoolkit.course.controls import choice
 from cltoolkit.course.explorer import Explorer
 from cltoolkit.course.lesson import BENCHMARKS
-from cltoolkit.course.training import TRAIN_ON_BUNDLED
 from cltoolkit.results import Result
 
 BUNDLED, CIFAR = BENCHMARKS["quick"], BENCHMARKS["laptop"]
@@ -27,7 +26,6 @@ class TwoBenchmarks(Explorer):
     """Adds the menu `benchmark`, whose value `frame` and `draw` are given. The button trains on the bundled data."""
 
     frame_controls: tuple[str, ...] = ("benchmark",)
-    train_label = TRAIN_ON_BUNDLED
     train_view = MappingProxyType({"benchmark": BUNDLED})
 
     def __init__(
@@ -38,27 +36,16 @@ class TwoBenchmarks(Explorer):
         **controls: Any,
     ) -> None:
         self.runs = {BUNDLED: list(bundled), CIFAR: list(cifar)}
+        self.given = self.runs[BUNDLED]
         menu = choice("data", {DATA_NAMES[BUNDLED]: BUNDLED, f"{DATA_NAMES[CIFAR]} (recorded)": CIFAR})
         super().__init__(presets, **controls, benchmark=menu)
 
-    @property
-    def source(self) -> str:  # type: ignore[override]
+    def shown(self) -> list[Result]:
         benchmark = self.controls["benchmark"].value
-        return plots.source_label([*self.runs[benchmark], *self.trained_on(benchmark)])
+        return [*self.runs[benchmark], *self.trained_on(benchmark)]
 
     def trained_on(self, benchmark: str) -> list[Result]:
         return self.trained if benchmark == BUNDLED else []
-
-
-def having(runs: Iterable[Result], **settings: Any) -> list[Result]:
-    """The runs with these settings."""
-    return [run for run in runs if all(run.settings.get(name) == value for name, value in settings.items())]
-
-
-def unused_seed(runs: Iterable[Result], **settings: Any) -> int:
-    """The lowest seed that no run with these settings has had. So a second press of the button shows the noise."""
-    used = {run.seed for run in having(runs, **settings)}
-    return min(set(range(len(used) + 1)) - used)
 
 
 def mark_trained(axes: Axes, points: Iterable[Iterable[float]]) -> None:

@@ -4,7 +4,7 @@ import html
 import itertools
 import os
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -16,12 +16,24 @@ import numpy as np
 from IPython import get_ipython
 from IPython.display import display, update_display
 
-from cltoolkit.course import asleep, training
-from cltoolkit.course.controls import in_words
+from cltoolkit.course import asleep
+from cltoolkit.course.controls import (
+    STOPPED,
+    TRAIN,
+    TRAIN_ON_BUNDLED,
+    Row,
+    TrainButton,
+    data_frame,
+    in_words,
+    row,
+    table_html,
+)
+from cltoolkit.course.lesson import Lesson
 from cltoolkit.course.stage import Stage
-from cltoolkit.plots.canvas import WIDTH, Picture, bundle, drawing, screen_width
-from cltoolkit.plots.encoding import jpeg, save_as, save_numbered
+from cltoolkit.plots import source_label
+from cltoolkit.plots.canvas import WIDTH, Picture, bundle, drawing, jpeg, save_as, save_numbered, screen_width
 from cltoolkit.plots.scheme import MUTED
+from cltoolkit.results import Result
 from cltoolkit.trainers import DivergenceError
 
 if TYPE_CHECKING:
@@ -34,10 +46,13 @@ SAVE = "Save picture"
 FRAMES_KEPT = 256  # of about 0.1 MB
 BACKGROUNDS_KEPT = 20  # of about 8 MB
 _BACKGROUNDS_AHEAD = 8  # of each explorer
+# JupyterLab's bars and our controls take 225 pixels. Colab must not get the rule: its 100vh is the output.
+_FIT = "<style>.jp-OutputArea .cltoolkit-explorer > img { max-height: max(300px, 100vh - 225px) }</style>"
+_HIDDEN = {"display": "none"}
 
 
 class Explorer:
-    """Subclass it: compute what is needed, then call `super().__init__` with the controls. See docs/writing-lessons.md.
+    """Subclass it: compute what is needed, then call `super().__init__` with the controls. See docs/architecture.md.
 
     `frame` draws what never moves, once. `draw` adds the rest with ordinary matplotlib calls, and whatever it added is
     taken away again before the next redraw.
@@ -45,8 +60,11 @@ class Explorer:
 
     size: tuple[float, float] = (WIDTH, 3.6)  # inches
     frame_controls: tuple[str, ...] = ()  # the controls that change the axes too; `frame` is given their values
-    source: str = "live"  # the small print: `plots.source_label(results)` where runs are shown
-    train_label: str = training.TRAIN
+    source: str = ""  # the small print, if it is not that of the runs that are `shown`
+    method: str = ""  # name one, and set `lesson`, to get a button that runs it on the bundled data
+    lesson: Lesson
+    given: Sequence[Result] = ()  # the runs on the bundled data that it shows from the start
+    train_label: str = TRAIN
     train_controls: tuple[str, ...] = ()  # those that a run depends on, if not all
     train_view: Mapping[str, Any] = {}  # where other controls must stand for a new run to be seen
     alive: ClassVar["WeakSet[Explorer]"] = WeakSet()  # so that tests and benchmarks can find a notebook's explorers
@@ -62,7 +80,6 @@ class Explorer:
 
         pixels = self.pixels()
         layout = {"width": f"{screen_width(pixels)}px", "max_width": "100%", "object_fit": "contain"}
-        layout["max_height"] = "max(300px, 100vh - 225px)"  # JupyterLab's bars and our controls take the 225
         self.image = widgets.Image(value=jpeg(pixels), format="jpeg", layout=layout)
         self.message, self._listing = widgets.HTML(), widgets.HTML()
         self.progress = widgets.IntProgress(layout={"visibility": "hidden", "width": "100px"})
@@ -70,16 +87,16 @@ class Explorer:
         self.buttons = {name: self._button(name, partial(self.set, **values)) for name, values in self.presets.items()}
         self.buttons[SAVE] = self._button(SAVE, self._save)
         self._buttons = list(self.buttons.values())
-        if type(self).train is not Explorer.train:
-            self._train_button = training.TrainButton(self.train_label, self._train)
-            self.buttons[training.TRAIN] = self._train_button.shown
+        if self.method or type(self).train is not Explorer.train:
+            self._train_button = TrainButton(TRAIN_ON_BUNDLED if self.method else self.train_label, self._train)
+            self.buttons[TRAIN] = self._train_button.shown
             self._buttons += self._train_button.twins
         for control in controls.values():
             control.observe(self._moved, "value")
 
         wrapping = {"flex_flow": "row wrap", "align_items": "center", "grid_gap": "0 12px", "padding": "0 6px"}
-        rows = [widgets.HBox(row, layout=wrapping) for row in ([*controls.values()], [*self._buttons, self.progress])]
-        self.panel = widgets.VBox([*rows, self.image, self.message, self._listing])
+        rows = [widgets.HBox(line, layout=wrapping) for line in ([*controls.values()], [*self._buttons, self.progress])]
+        self.panel = widgets.VBox([*rows, self.image, self.message, self._listing, widgets.HTML(_FIT, layout=_HIDDEN)])
         self.panel.add_class("cltoolkit-explorer")
         Explorer.alive.add(self)
 
@@ -92,8 +109,24 @@ class Explorer:
         raise NotImplementedError
 
     def train(self, progress: Progress, *args: Any, **values: Any) -> Any:
-        """Define this to get the button: one quick run at these values. Its result joins `self.trained`."""
-        raise NotImplementedError
+        """One quick run of `method`, or whatever you define. Its result joins `self.trained`."""
+        settings = self.settings(**{name: values[name] for name in self._train_settings()})
+        alike = {name: value for name, value in settings.items() if name not in ("tasks", "grr_batches")}
+        used = {run.seed for run in having([*self.given, *self.trained], **alike)}
+        seed = min(set(range(len(used) + 1)) - used)  # so that a second press of the button shows the noise
+        return self.lesson.quick.run(self.method, seed=seed, progress=progress, **settings)
+
+    def settings(self, *args: Any, **values: Any) -> dict[str, Any]:
+        """The settings of `method`'s run, for these values of the `train_controls`."""
+        return values
+
+    def shown(self) -> list[Result]:
+        """The runs in the picture."""
+        return [*self.given, *self.trained] if self.given else []
+
+    def rows(self) -> list[Row]:
+        """The lines of `table`."""
+        return [row(outcome, self._trained_with.get(place, {})) for place, outcome in enumerate(self.trained)]
 
     @property
     def values(self) -> dict[str, Any]:
@@ -111,7 +144,7 @@ class Explorer:
 
     def table(self) -> "pd.DataFrame":
         """The runs of the Train button, a row each, with their settings, seed, ACC and BWT."""
-        return training.data_frame(self._table_rows(), list(self._train_settings()))
+        return data_frame(self.rows(), list(self._train_settings()))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the picture as it is now, under a line with the controls' values, as PNG, JPEG or PDF."""
@@ -121,7 +154,7 @@ class Explorer:
     def pixels(self) -> np.ndarray:
         """The picture for the controls as they are now."""
         stage = _background(self, tuple(self.controls[name].index for name in self.frame_controls))
-        return stage.show(partial(self.draw, **self.values), lambda: self.source)
+        return stage.show(partial(self.draw, **self.values), self._small_print)
 
     def redraw(self) -> None:
         """Draw afresh, and forget the frames that were kept."""
@@ -148,6 +181,9 @@ class Explorer:
         for indices in itertools.islice(places, _BACKGROUNDS_AHEAD * bool(self.frame_controls)):
             with drawing(), suppress(Exception):  # the error shows once a control gets there
                 _background(self, indices)
+
+    def _small_print(self) -> str:
+        return self.source or (source_label(runs) if (runs := self.shown()) else "live")
 
     def _stand_in(self) -> dict[str, str]:
         return asleep.stand_in(self._picture_under(), self._listing.value)
@@ -185,20 +221,17 @@ class Explorer:
     def _train_settings(self) -> dict[str, widgets.Widget]:
         return {name: self.controls[name] for name in self.train_controls or self.controls}
 
-    def _table_rows(self) -> list[training.Row]:
-        return [training.row(outcome, self._trained_with.get(place, {})) for place, outcome in enumerate(self.trained)]
-
     def _train(self) -> None:
         def advance(done: int, total: int) -> None:
             self.progress.max, self.progress.value = total, done
 
-        self.buttons[training.TRAIN] = self._train_button.shown
+        self.buttons[TRAIN] = self._train_button.shown
         with self._showing_errors(), self._disabled():
             settings = {name: control.value for name, control in self._train_settings().items()}
             outcome = self.train(advance, **{**self.values, **self.train_view})
             self._trained_with[len(self.trained)] = settings
             self.trained.append(outcome)
-            self._listing.value = training.table_html(self._table_rows())
+            self._listing.value = table_html(self.rows())
             if moved := [self.controls[name] for name, value in self.train_view.items() if self.values[name] != value]:
                 self.set(**self.train_view)
                 self._tell(f"So that you see the new run, the view has changed to {in_words(moved)}.")
@@ -219,7 +252,7 @@ class Explorer:
             show(True)
             yield
         except KeyboardInterrupt:
-            self._tell(training.STOPPED if len(self.trained) == runs else "Stopped, just after the run had finished.")
+            self._tell(STOPPED if len(self.trained) == runs else "Stopped, just after the run had finished.")
         except DivergenceError as error:
             raise DivergenceError(f"You chose {in_words(self._train_settings().values())}. {error}") from error
         finally:
@@ -237,6 +270,11 @@ class Explorer:
     def _tell(self, text: str, kind: str = "cltoolkit-message") -> None:
         style = "white-space: pre-wrap; line-height: 1.4; padding: 0 6px"
         self.message.value = f'<div class="{kind} tex2jax_ignore" style="{style}">{html.escape(text)}</div>'
+
+
+def having(runs: Iterable[Result], **settings: Any) -> list[Result]:
+    """The runs with these settings."""
+    return [run for run in runs if all(run.settings.get(name) == value for name, value in settings.items())]
 
 
 @lru_cache(FRAMES_KEPT)

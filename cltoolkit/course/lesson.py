@@ -62,8 +62,11 @@ def start(scale: str = "quick", device: str = "auto") -> Lesson:
     torch.manual_seed(0)
     if shell := get_ipython():
         shell.events.register("post_run_cell", _after_an_interrupt)
-    place = f"on {chosen}" + f", since {why_no_gpu()}" * (device == "auto" and chosen.type == "cpu")
-    print(f"Scale {scale}: {lesson.benchmark}, {place}." + " Runs are shortened for testing." * lesson.shortened)
+    place = f"on {chosen}" + (f", since {why_no_gpu()}" if device == "auto" and chosen.type == "cpu" else "")
+    print(
+        f"Scale {scale}: {lesson.benchmark}, {place}."
+        + (" Runs are shortened for testing." if lesson.shortened else "")
+    )
     return lesson
 
 

@@ -1,17 +1,22 @@
 """Quick redraws. Axes, ticks and labels cost most of a figure's time, so they are drawn once and kept as pixels."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.backend_bases import GraphicsContextBase
+from matplotlib.backends.backend_agg import RendererAgg
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from PIL import Image, ImageDraw, ImageFont
 
 from cltoolkit.plots.canvas import Picture
-from cltoolkit.plots.lettering import QuickRenderer
 from cltoolkit.plots.scheme import INK, MUTED
 
 _FOOTER = 0.44  # inches, for the caption and the small print
+_font = lru_cache(32)(ImageFont.truetype)
 
 
 class Stage:
@@ -62,3 +67,41 @@ class Stage:
 
     def _added(self) -> list[Artist]:
         return [artist for artist in self._artists() if artist not in self.fixed]
+
+
+class QuickRenderer(RendererAgg):
+    """Agg, except that Pillow sets plain level text. matplotlib's own would take over half of a frame's time."""
+
+    def draw_text(
+        self,
+        gc: GraphicsContextBase,
+        x: float,
+        y: float,
+        s: str,
+        prop: FontProperties,
+        angle: float,
+        ismath: Any = False,
+        mtext: Any = None,
+    ) -> None:
+        if angle or ismath:
+            return super().draw_text(gc, x, y, s, prop, angle, ismath, mtext)
+        font = self._font_of(prop)
+        left, top, right, bottom = map(round, font.getbbox(s, anchor="ls"))
+        if left < right and top < bottom:
+            *colour, alpha = (round(255 * part) for part in gc.get_rgb())
+            ink = Image.new("L", (right - left, bottom - top))
+            ImageDraw.Draw(ink).text((-left, -top), s, alpha, font, anchor="ls")
+            stamp = Image.new("RGB", ink.size, tuple(colour))
+            stamp.putalpha(ink)
+            plain = self.new_gc()  # `gc` would apply its alpha a second time
+            plain.set_clip_rectangle(gc.get_clip_rectangle())
+            self.draw_image(plain, round(x) + left, round(self.height - y) - bottom, np.array(stamp)[::-1])
+
+    def get_text_width_height_descent(self, s: str, prop: FontProperties, ismath: Any) -> tuple[float, float, float]:
+        if ismath:
+            return super().get_text_width_height_descent(s, prop, ismath)
+        left, top, right, bottom = self._font_of(prop).getbbox(s, anchor="ls")
+        return right - left, bottom - top, bottom
+
+    def _font_of(self, prop: FontProperties) -> ImageFont.FreeTypeFont:
+        return _font(str(findfont(prop)), prop.get_size_in_points() * self.dpi / 72)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ class Decoder:
         """An image as uint8 if it was, and as float32 otherwise. A vector is float64, of shape (d, 1, 1)."""
         if isinstance(sample, File):
             try:
-                with Image.open(sample, formats=FORMATS) as picture:
+                with Image.open(cast(Any, sample), formats=FORMATS) as picture:
                     picture.draft(None, self.size and (4 * max(self.size),) * 2)  # JPEG can skip the finest detail
                     return self._picture(picture)
             except Exception as error:  # Pillow's decoders share no type of error
@@ -119,7 +119,7 @@ def read_sides(datasets: Sequence[Any], decode: Decoder, places: Sequence[str] =
     """Decode data sets of (input, label). Deep pictures are decoded again, once all have been seen and have a scale."""
     sides, deep, skipped = [], [], []
     for dataset, place in zip(datasets, places or [""] * len(datasets), strict=True):
-        stack, labels, unread = np.empty(0), [], {}
+        stack, labels, unread = np.empty(0), list[Label](), {}
         for index in progress("Reading", range(len(dataset))):
             with naming(f"{place}, row {index} (counted from 0)".lstrip(", ")):
                 sample, label, *_ = dataset[index]  # other libraries add the task's number

@@ -13,9 +13,8 @@ import torch
 from cltoolkit import data, migrate
 from cltoolkit.checks import check_count, check_flag, check_name
 from cltoolkit.devices import choose_device
-from cltoolkit.experiments.following import following, usual_settings
 from cltoolkit.experiments.own_code import code_digest, network_digest
-from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, preset, protocol_for
+from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, following, preset, protocol_for, usual_settings
 from cltoolkit.experiments.registry import METHODS, nearest_name
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
@@ -256,5 +255,5 @@ def _without_network(values: dict[str, Any]) -> dict[str, Any]:
 def _typed(value: Any) -> str:
     """A value as `--set` reads it, without the brackets and quotes that shells treat in different ways."""
     if isinstance(value, tuple):
-        return ",".join(map(_typed, value)) + "," * (len(value) < 2)
+        return ",".join(map(_typed, value)) + ("," if len(value) < 2 else "")
     return str(value)

@@ -1,11 +1,15 @@
 """The settings that a run has unless it is told otherwise. docs/presets.md says where each comes from."""
 
+import math
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from cltoolkit.checks import check_name
+from cltoolkit.experiments.registry import METHODS, MOVING
+from cltoolkit.models import NETWORKS
+from cltoolkit.settings import WITHOUT_BATCH_NORM, Settings, settings_of, with_settings
 
 Values = dict[str, Any]
 Row = tuple[str, str, str, Values]  # methods, benchmarks and scales, each as names with spaces between; * is a wildcard
@@ -121,7 +125,7 @@ PRESETS: list[Row] = [
     ("apd", "*", "quick", {"milestones": (4,), "lr_divisor": 4.0}),  # at a constant rate Adam leaves A dense too
     ("den", "*", _SMALL, {"phase_share": 0.4}),
     ("rcl", "*", _SMALL, {"trials": 3}),
-    # `following.py` chooses `norm` wherever there is BatchNorm. In other networks this only keeps the files' names.
+    # `following` chooses `norm` wherever there is BatchNorm. In other networks this only keeps the files' names.
     ("lwf er gem a-gem fs-dgpm", "*", _SMALL, {"norm": "batch"}),
     # Their tuned setting, from the study `baseline-settings`. AFEC's second strength is λ / 10,000, as its authors'.
     ("joint ccll rcl", "*", "quick", {"lr": 0.2}),
@@ -178,6 +182,9 @@ PRESETS: list[Row] = [
     ("ccll", _CIFAR, "paper", {"spatial_group": 4, "gate_group": 4}),
     ("ccll", "cifar100-sup", "paper", {"spatial_group": 10, "gate_group": 10}),
 ]
+# Under any method, an old task's activations move once one of these is looser than its preset.
+_LOOSER_IF_LOWER = ("epsilon", "ramp", "epsilon_shared", "epsilon_residual")
+_LOOSER_IF_HIGHER = ("zeta", "zeta_shared", "zeta_residual", "cutoff")
 
 
 def protocol_for(name: str, source: str | None) -> str:
@@ -211,3 +218,31 @@ def preset(method: str, benchmark: str, scale: str, earlier: Sequence[Row] = ())
 @cache
 def _is_among(name: str, patterns: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def usual_settings(method: str, values: Values) -> Values:
+    """Every setting of a named method, under a preset with these values."""
+    return settings_of(with_settings(Settings(), values)) | settings_of(with_settings(METHODS[method], values))
+
+
+def following(method: str, benchmark: str, usual: Values, chosen: Values) -> Values:
+    """`milestones`, `layer_samples` and `norm`, for a run that has `chosen` in place of the `usual` settings."""
+    wanted = usual | chosen
+    stretch = max(1, wanted["epochs"] / usual["epochs"])  # with fewer epochs, a run is the beginning of the usual one
+    values: dict[str, Any] = {"milestones": tuple(round(epoch * stretch) for epoch in usual["milestones"])}
+    if "layer_samples" in usual:
+        shares = (count * wanted["samples"] / usual["samples"] for count in usual["layer_samples"])
+        values["layer_samples"] = tuple(map(math.ceil, shares))
+    return values | {"norm": _statistics(method, benchmark, usual, wanted)}
+
+
+def _statistics(method: str, benchmark: str, usual: Values, wanted: Values) -> str:
+    """Stored ones where they stay true. Otherwise the papers' own, or where no paper is to be matched, refreshed."""
+    if wanted["network"] in WITHOUT_BATCH_NORM:
+        return usual["norm"]
+    looser = [wanted[name] < usual[name] for name in _LOOSER_IF_LOWER if name in usual]
+    looser += [wanted[name] > usual[name] for name in _LOOSER_IF_HIGHER if name in usual]
+    moving = method in MOVING or any(looser)
+    if "quick" not in PROTOCOLS.get(benchmark, ["quick"]) and wanted["network"] in NETWORKS:  # a paper's experiment
+        return "batch" if moving and usual["norm"] == "stored" else usual["norm"]
+    return "refreshed" if moving or usual["norm"] == "running" else "stored"

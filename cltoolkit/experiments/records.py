@@ -9,9 +9,8 @@ from typing import Any
 from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.data import BENCHMARKS
-from cltoolkit.experiments.following import following, usual_settings
 from cltoolkit.experiments.job import Job
-from cltoolkit.experiments.presets import preset, protocol_for
+from cltoolkit.experiments.presets import following, preset, protocol_for, usual_settings
 from cltoolkit.experiments.registry import METHODS
 from cltoolkit.results import Result, load_result
 

@@ -14,7 +14,7 @@ from cltoolkit.figures.needs import over_epsilon, plain, training_seconds
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, FIVE, MINI, SUPER, Need, Runs
 from cltoolkit.plots import Picture
-from cltoolkit.plots.accuracy import MEASURES
+from cltoolkit.plots.charts import MEASURES
 
 _MEMORIES = ("gpm", "dualgpm", "api")
 _TIMED = ("gpm", "api", "trgp", "fs-dgpm")
@@ -66,7 +66,7 @@ def gain_over_gpm(found: Found) -> Picture:
     for axes, benchmark in zip(panels, (CIFAR, MINI), strict=True):
         groups = _on(found, benchmark)
         needed = [groups["gpm"], groups["api"]]
-        if ready(axes, "TRGP not run" * (all(needed) and not groups["trgp"]), needed):
+        if ready(axes, ("TRGP not run" if all(needed) and not groups["trgp"] else ""), needed):
             _draw_gains(axes, groups)
     legend(figure)
     return figure
@@ -142,7 +142,7 @@ def growth(found: Found) -> Picture:
 def memory_elsewhere(found: Found) -> Picture:
     figure, panels = plots.new_figure(3, size=(9, 3.6))
     for axes, benchmark in zip(panels, (MINI, FIVE, SUPER), strict=True):
-        _memory(axes, _on(found, benchmark), "Not in the paper" * (benchmark == SUPER))
+        _memory(axes, _on(found, benchmark), ("Not in the paper" if benchmark == SUPER else ""))
     legend(figure)
     return figure
 

@@ -8,7 +8,7 @@ from cltoolkit.experiments.comparing import head_start, paired
 from cltoolkit.figures.sources import DERIVED_NOTE, Need, Runs, Source
 from cltoolkit.figures.table import Table
 from cltoolkit.plots import Picture, drawing
-from cltoolkit.plots.labels import statistics_label
+from cltoolkit.plots.charts import statistics_label
 
 Needs = Mapping[Any, Need]
 Found = dict[Any, Runs]  # under the keys of the needs

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from cltoolkit import plots
 from cltoolkit.figures.sources import Runs
-from cltoolkit.plots.accuracy import Measure
+from cltoolkit.plots.charts import Measure
 
 
 def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cltoolkit.checks import counted
 from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import Job, SweepReport, sweep
 from cltoolkit.experiments.records import SEEDS, records_of
@@ -54,7 +55,8 @@ def retrain(
                 report.failures.append((job, f"{error} No run on {job.benchmark_name} was made."))
             jobs.remove(job)
     count = sum(map(len, folders.values()))
-    say(f"{count} run{'s' * (count != 1)} to make, in {source.folder}" + f": {_roughly(seconds)}" * bool(count) + ".")
+    plan = f"{counted(count, 'run')} to make, in {source.folder}"
+    say(f"{plan}: {_roughly(seconds)}." if count else f"{plan}.")
     for folder, jobs in folders.items():
         if folder == source.folder / TIMED and jobs:
             say(f"The last {len(jobs)} are timed, and run one at a time. Leave the machine idle.")

@@ -11,7 +11,7 @@ from cltoolkit.figures.claims import Claim, claims
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
 from cltoolkit.figures.sources import DERIVED_NOTE, Runs, Source
 from cltoolkit.figures.table import Table, number
-from cltoolkit.plots.labels import statistics_label
+from cltoolkit.plots.charts import statistics_label
 
 _SECOND_LOOK = (
     "Some claims that three seeds left open have eight, a number fixed before the other five were run. A second look "

@@ -12,7 +12,7 @@ from cltoolkit.figures.needs import dials, interference_ratios, interfering, pla
 from cltoolkit.figures.panels import legend, lines, ready
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI
 from cltoolkit.plots import Picture
-from cltoolkit.plots.accuracy import MEASURES, Measure
+from cltoolkit.plots.charts import MEASURES, Measure
 from cltoolkit.plots.scheme import SPACES
 
 _OVER_TASKS: dict[str, Measure] = {

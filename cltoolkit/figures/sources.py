@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from cltoolkit.checks import check_count, check_name
+from cltoolkit.checks import check_count, check_name, counted
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.filing import files_named, free_name, numbered_names, released_files
 from cltoolkit.experiments.presets import SCALES
@@ -191,9 +191,9 @@ class Source:
         if not counts:
             return f"not run at {self.scale} scale"
         origin = "recorded" if self.folder == RECORDS else "your own runs"
-        epochs = f" cut to {self.epochs} epoch{'s' * (self.epochs != 1)} a task" if self.epochs else ""
+        epochs = f" cut to {counted(self.epochs, 'epoch')} a task" if self.epochs else ""
         span = f"{counts[0]} to {counts[-1]}" if len(counts) > 2 else " or ".join(map(str, counts))
-        seeds = f"{span} seed{'s' * (counts[-1] > 1)}"
+        seeds = "1 seed" if counts == [1] else f"{span} seeds"
         return f"{origin}, {self.scale} scale{epochs}, {seeds}; task given"
 
 

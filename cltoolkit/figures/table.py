@@ -57,7 +57,7 @@ class Table:
 
 
 def number(value: float, digits: int = 1, signed: bool = False) -> str:
-    return f"{value:{'+' * signed}z.{digits}f}".replace("-", "−")
+    return f"{value:{'+' if signed else ''}z.{digits}f}".replace("-", "−")
 
 
 def spread(values: Sequence[float], digits: int = 1, signed: bool = False) -> str:

@@ -39,7 +39,9 @@ class Enforcement:
         for name, item in items.items() if self.tasks else ():
             if name not in self._held or self._held[name].shape != item.tensor.shape:
                 part = name.rpartition(".")[0] or name
-                admit = "guard.admit() to let all new tensors learn the next task, or " * (name not in self._held)
+                admit = (
+                    "guard.admit() to let all new tensors learn the next task, or " if name not in self._held else ""
+                )
                 raise RuntimeError(
                     f"{name} was added or reshaped after guard.remember, so it cannot be protected. If the old tasks "
                     f"do not depend on it, call {admit}guard.exclude({part!r}) to leave it free for good."
@@ -112,8 +114,9 @@ class Enforcement:
         """Warn if something other than a guarded step has moved what is protected."""
         names = [name for name, item in items.items() if self.tasks and self._held[name].strayed(item.tensor)]
         if names and not self._just_loaded:  # the model's own state may have been loaded after ours
+            changed = f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
             warnings.warn(
-                f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} changed outside a step of an attached "
+                f"{changed} changed outside a step of an attached "
                 "optimiser, so the old tasks' outputs may have moved. If you loaded other weights, load the guard's "
                 "state that goes with them. If this tensor should be free, exclude it.",
                 stacklevel=4,

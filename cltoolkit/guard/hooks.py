@@ -61,7 +61,7 @@ def unwrapped(optimizer: object) -> list[Optimizer]:
     inner = getattr(optimizer, "optimizer", None)
     within = [] if inner is None or inner is optimizer else unwrapped(inner)
     own = isinstance(optimizer, Optimizer) and "_optimizer_step_pre_hooks" in vars(optimizer)
-    return [cast(Optimizer, optimizer)] * own + within
+    return ([cast(Optimizer, optimizer)] if own else []) + within
 
 
 class _ModuleHook:

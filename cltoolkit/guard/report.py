@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from cltoolkit.checks import counted
 from cltoolkit.guard.held import MAX_GROUPS, Held
 from cltoolkit.guard.inventory import Item
 
@@ -61,7 +62,7 @@ class Report:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         pads = [str.ljust if _is_text(title) else str.rjust for title in cells[0]]
         lines = ["  ".join(pad(c, w) for pad, c, w in zip(pads, line, widths, strict=True)).rstrip() for line in cells]
-        more = ["report.table(full=True) lists every tensor."] * (len(cells) <= len(self.rows))
+        more = ["report.table(full=True) lists every tensor."] if len(cells) <= len(self.rows) else []
         return "\n".join([self._summary(), *lines, *more])
 
     def _repr_html_(self) -> str:
@@ -75,9 +76,9 @@ class Report:
             return "Nothing is protected until the first remember()."
         counts = Counter(row.treatment for row in self.rows)
         treated = ", ".join(f"{counts[treatment]} {treatment}" for treatment in ("projected", "frozen", "excluded"))
-        treated += f", {counts['free']} free" * bool(counts["free"])
+        treated += f", {counts['free']} free" if counts["free"] else ""
         agrr = "" if self.agrr is None else f" AGRR {self.agrr:.2f}."
-        return f"{self.tasks} task{'s' * (self.tasks > 1)} remembered in {_size(self.bytes)}: {treated}.{agrr}"
+        return f"{counted(self.tasks, 'task')} remembered in {_size(self.bytes)}: {treated}.{agrr}"
 
     def _cells(self, full: bool) -> list[list[str]]:
         lines = [["tensor", "treatment", "rank", "memory", "leak", "GRR", "note"]]
@@ -96,7 +97,7 @@ class Report:
             if row.treatment != "projected":
                 groups.setdefault((row.treatment, row.note, row.leak), []).append(row.name)
         return self.projected + [
-            Row(first + f" and {len(others)} more" * bool(others), treatment, note, leak=leak)
+            Row(first + (f" and {len(others)} more" if others else ""), treatment, note, leak=leak)
             for (treatment, note, leak), (first, *others) in groups.items()
         ]
 
@@ -113,8 +114,8 @@ def row_for(name: str, item: Item, held: Held, with_leak: bool, grr: float | Non
 def _note(item: Item, full: bool) -> str:
     notes = [f"also {name}" for name in list(item.owners)[1:]]
     if item.groups > 1:
-        notes.append(f"{item.groups} groups" + " in one memory" * (item.groups > MAX_GROUPS))
-    return ", ".join(notes + ["full: cannot learn"] * full)
+        notes.append(f"{item.groups} groups" + (" in one memory" if item.groups > MAX_GROUPS else ""))
+    return ", ".join(notes + (["full: cannot learn"] if full else []))
 
 
 def _is_text(title: str) -> bool:

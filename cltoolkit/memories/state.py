@@ -1,4 +1,4 @@
-"""A memory's saved state (docs/formats.md)."""
+"""A memory's saved state (docs/reference.md)."""
 
 import copy
 from dataclasses import is_dataclass

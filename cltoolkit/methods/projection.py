@@ -14,7 +14,7 @@ from cltoolkit.checks import Count, Several, check_name
 from cltoolkit.diagnostics import gradient_retention
 from cltoolkit.memories import InputSummary, Memory
 from cltoolkit.methods import measurements, stepping
-from cltoolkit.methods.inputs import naming_layer, summarise_inputs
+from cltoolkit.methods.measurements import naming_layer, summarise_inputs
 from cltoolkit.methods.protection import Decoupled, Protection, WithDualGPM
 from cltoolkit.models.layers import InputMap, SharedLayer, SharedLinear
 from cltoolkit.settings import Configurable, is_ours

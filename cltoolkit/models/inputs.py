@@ -121,7 +121,7 @@ def check_whole(model: nn.Module, in_own_loop: bool = True) -> None:
             "Under data parallelism each copy of the model would remember only its own share of the inputs, and the "
             "copies would drift apart. Train in one process, and without DataParallel."
         )
-    hooks = [part._hf_hook for part in model.modules() if hasattr(part, "_hf_hook")]
+    hooks: list[Any] = [part._hf_hook for part in model.modules() if hasattr(part, "_hf_hook")]
     if any(type(hook).__name__ != "AlignDevicesHook" or hook.offload for hook in hooks):
         raise ValueError(
             "Accelerate has offloaded a part of this model, or put a hook of its own on it, so its weights cannot be "

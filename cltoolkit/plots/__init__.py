@@ -1,9 +1,7 @@
 """Results in, figure out. A figure shows itself in a notebook, and `figure.savefig(path)` writes it."""
 
-from cltoolkit.plots.accuracy import accuracy_matrix, curve, curves
 from cltoolkit.plots.canvas import Picture, drawing, new_figure, panels, task_axis
-from cltoolkit.plots.images import image_grid, mosaic
-from cltoolkit.plots.labels import source_label
+from cltoolkit.plots.charts import accuracy_matrix, curve, curves, source_label
 from cltoolkit.plots.scheme import (
     ADDED,
     FAINT,
@@ -17,6 +15,7 @@ from cltoolkit.plots.scheme import (
     WARNING,
     method_style,
 )
+from cltoolkit.plots.shapes import image_grid, mosaic
 
 __all__ = [
     "ADDED",

@@ -1,9 +1,13 @@
-"""Private matplotlib figures. pyplot never learns of them, so they cannot leak or show twice."""
+"""Private matplotlib figures, and their pixels as files. pyplot never learns of them, so they cannot show twice."""
 
+import io
+import itertools
 import math
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,9 +16,11 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogFormatter, MaxNLocator, NullFormatter
+from PIL import Image
 
-from cltoolkit.plots.encoding import png
+from cltoolkit.checks import check_name
 from cltoolkit.plots.scheme import MUTED, THEME
+from cltoolkit.storage import write_atomically
 
 DPI = 120
 SCREEN_DPI = 92  # shown smaller than it is drawn, so that it stays sharp
@@ -122,3 +128,41 @@ def _power_of_ten(value: float, _: object) -> str:
     if abs(exponent) < 3 or not math.isclose(value, 10.0**exponent):
         return f"{value:g}"
     return "10" + str(exponent).translate(_SUPERSCRIPTS)
+
+
+def png(pixels: np.ndarray, effort: int = 6) -> bytes:
+    """An `effort` of 1 is the quickest, and 9 the smallest."""
+    return _encoded(pixels, "PNG", compress_level=effort)
+
+
+def jpeg(pixels: np.ndarray) -> bytes:
+    """For the frames of a drag: it takes a quarter of the quickest PNG's time. Colour is kept for every pixel."""
+    return _encoded(pixels, "JPEG", quality=92, subsampling=0)
+
+
+def save_as(pixels: np.ndarray, path: str | os.PathLike[str]) -> Path:
+    """In the format that the name ends in."""
+    path, encoders = Path(path).expanduser(), {".png": png, ".jpg": jpeg, ".jpeg": jpeg, ".pdf": _pdf}
+    check_name("ending of a picture's name", path.suffix.lower(), encoders)
+    write_atomically(path, encoders[path.suffix.lower()](pixels))
+    return path
+
+
+def save_numbered(pixels: np.ndarray, stem: str) -> Path:
+    """As the first of stem-1.png, stem-2.png, ... that is not yet in the current folder."""
+    content, numbers = png(pixels), itertools.count(1)
+    while True:
+        path = Path.cwd() / f"{stem}-{next(numbers)}.png"
+        with suppress(FileExistsError), path.open("xb") as file:
+            file.write(content)
+            return path
+
+
+def _pdf(pixels: np.ndarray) -> bytes:
+    return _encoded(pixels, "PDF", resolution=120, quality=95, subsampling=0)
+
+
+def _encoded(pixels: np.ndarray, kind: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).convert("RGB").save(buffer, kind, **options)
+    return buffer.getvalue()

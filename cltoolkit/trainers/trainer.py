@@ -165,7 +165,7 @@ class Trainer(Learner):
 
     def checkpoint(self) -> bytes:
         """The run's whole state after its last finished task."""
-        state = {"result": self.result.to_dict(), "method": self.method.state_dict()}
+        state: dict[str, Any] = {"result": self.result.to_dict(), "method": self.method.state_dict()}
         if self.result.tasks:
             state["witness"] = self.witness(len(self.result.tasks) - 1)
         state["data"] = pack(self.outline._asdict(), "The benchmark")

@@ -7,7 +7,7 @@ import torch
 from core_tools import trained
 
 import cltoolkit as cl
-from cltoolkit import files, memories, memory_state, results
+from cltoolkit import memories, results, storage
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUNS = {"api": {"rho": 0.9}, "trgp+sd": {"trust_threshold": 0.0}, "adam-nscl": {"cutoff": 10.0}}
@@ -24,7 +24,7 @@ AXES = torch.eye(5, dtype=torch.float64)  # each sample memory has met axes 0 an
 
 def write(name, content):
     if not (SAMPLES / name).exists():
-        files.write_atomically(SAMPLES / name, content)
+        storage.write_atomically(SAMPLES / name, content)
 
 
 def main():
@@ -37,7 +37,7 @@ def main():
         memory = kind(5)
         for inputs in (AXES[:2], AXES[1:3]):
             memory.update(inputs, 1.0)
-        if not (path := SAMPLES / f"memory-v{memory_state.FORMAT_VERSION}-{name}.pt").exists():
+        if not (path := SAMPLES / f"memory-v{memories.state.FORMAT_VERSION}-{name}.pt").exists():
             torch.save(memory.state_dict(), path)
 
 

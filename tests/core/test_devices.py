@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import cltoolkit as cl
-from cltoolkit import devices, doctor
+from cltoolkit import devices
+from cltoolkit.cli import doctor
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments import job
 from cltoolkit.methods.measurements import ON_REQUEST

@@ -26,8 +26,7 @@ LAYERS = [
     {"__init__"},
     {"plots"},
     {"figures"},
-    {"course", "lab"},
-    {"doctor"},
+    {"course"},
     {"cli", "__main__"},
 ]
 ROWS = {part: row for row, parts in enumerate(LAYERS) for part in parts}

@@ -15,8 +15,7 @@ from scipy.optimize import lsq_linear
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from cltoolkit.methods.baselines.agem import without_conflict
-from cltoolkit.methods.baselines.gem import nearest_harmless
+from cltoolkit.methods.baselines.gem import nearest_harmless, without_conflict
 from cltoolkit.methods.baselines.replay import Buffer
 from cltoolkit.models import Network
 

@@ -9,9 +9,8 @@ from PIL import Image
 
 import cltoolkit as cl
 from cltoolkit import plots
-from cltoolkit.plots.bars import draw_bars
-from cltoolkit.plots.images import draw_image
-from cltoolkit.plots.lettering import QuickRenderer
+from cltoolkit.course.stage import QuickRenderer
+from cltoolkit.plots.shapes import draw_bars, draw_image
 
 
 def result(first, seed=0, method="gpm", origin="live", **settings):

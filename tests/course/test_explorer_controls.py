@@ -14,8 +14,7 @@ from cltoolkit import plots
 from cltoolkit.course import Explorer, slider
 from cltoolkit.course import explorer as base
 from cltoolkit.course.comparison import mark_trained
-from cltoolkit.course.controls import in_words
-from cltoolkit.course.training import TRAIN
+from cltoolkit.course.controls import TRAIN, in_words
 
 
 class Line(Explorer):

@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 import cltoolkit as cl
-from cltoolkit import doctor, lab
-from cltoolkit.cli import main
+from cltoolkit.cli import doctor, lab, main
 
 ROOT = Path(__file__).resolve().parents[2]
 NOTEBOOKS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))

@@ -1,4 +1,4 @@
-"""Every file in notebooks/ is tested here. docs/writing-lessons.md gives the conventions that these tests rely on."""
+"""Every file in notebooks/ is tested here. docs/architecture.md gives the conventions that these tests rely on."""
 
 import re
 import runpy

@@ -11,8 +11,8 @@ import cltoolkit as cl
 from cltoolkit import plots
 from cltoolkit.course import Lesson
 from cltoolkit.course.comparison import BUNDLED, CIFAR
+from cltoolkit.course.controls import TRAIN
 from cltoolkit.course.lessons import n05_api, n09_which_method, n10_the_papers_figures
-from cltoolkit.course.training import TRAIN
 
 LESSON = Lesson("quick", torch.device("cpu"), shortened=True)
 

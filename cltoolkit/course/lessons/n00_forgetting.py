@@ -8,10 +8,9 @@ from matplotlib.patches import Rectangle
 
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Lesson, attempt, choice, exercise, expect, slider
-from cltoolkit.course.comparison import TRAINED_KEY, having, mark_trained, unused_seed
-from cltoolkit.course.explorer import Progress
-from cltoolkit.course.training import TRAIN_ON_BUNDLED
-from cltoolkit.plots.accuracy import draw_matrix
+from cltoolkit.course.comparison import TRAINED_KEY, mark_trained
+from cltoolkit.course.explorer import having
+from cltoolkit.plots.charts import draw_matrix
 from cltoolkit.results import Result, average_accuracy, backward_transfer
 
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
@@ -66,15 +65,11 @@ class LearningRateExplorer(Explorer):
     """Fine-tuning's accuracy against its learning rate. The button adds a run."""
 
     size = (9.0, 3.4)
-    train_label = TRAIN_ON_BUNDLED
+    method = "finetune"
 
     def __init__(self, lesson: Lesson, *results: Result) -> None:
-        self.lesson, self.results = lesson.quick, results
+        self.lesson, self.given = lesson, results
         super().__init__(lr=slider("learning rate", LEARNING_RATES, start=0.01))
-
-    @property
-    def source(self) -> str:  # type: ignore[override]
-        return plots.source_label([*self.results, *self.trained])
 
     def frame(self, figure: plots.Picture) -> Any:
         axes = figure.subplots()
@@ -88,7 +83,7 @@ class LearningRateExplorer(Explorer):
         return axes
 
     def draw(self, axes: Any, lr: float) -> str:
-        runs = [*self.results, *self.trained]
+        runs = [*self.given, *self.trained]
         rates = [run.settings["lr"] for run in runs]
         fresh, final = [run.accuracy.diagonal().mean() for run in runs], [run.acc for run in runs]
         axes.axvspan(lr / 1.15, lr * 1.15, ymax=0.87, color=plots.FAINT, alpha=0.6, linewidth=0)
@@ -100,16 +95,12 @@ class LearningRateExplorer(Explorer):
             return f"No run at {lr:g} yet. Guess where its two points will fall, then train."
         return f"At {lr:g}, with seed {here[-1].seed}: ACC {here[-1].acc:.1f} %, BWT {here[-1].bwt:+.1f}"
 
-    def train(self, progress: Progress, lr: float) -> Result:
-        seed = unused_seed([*self.results, *self.trained], lr=lr)
-        return self.lesson.run("finetune", lr=lr, seed=seed, progress=progress)
-
 
 def _example_matrices() -> Iterator[tuple[np.ndarray, str]]:
     """Accuracy matrices in which some tasks gain and some lose, each with its description."""
     for tasks, drift, unit in ((7, -15, 1), (2, -30, 1), (3, 20, 1), (12, 0, 1), (20, -10, 0.01), (41, -5, 1)):
         values = np.random.default_rng(tasks).uniform(35, 75, (tasks, tasks)) + drift * np.tri(tasks, k=-1)
-        case = f"{tasks} tasks" + ", with accuracies between 0 and 1" * (unit != 1)
+        case = f"{tasks} tasks" + (", with accuracies between 0 and 1" if unit != 1 else "")
         yield np.where(np.tri(tasks, dtype=bool), unit * values, np.nan), case
     yield np.where(np.tri(4, dtype=bool), [80.0, 0.0, 100.0, 60.0], np.nan), "4 tasks and no forgetting"
     yield np.where(np.tri(3, dtype=bool), 90 * np.eye(3), np.nan), "3 tasks that each fall to 0 %"

@@ -54,7 +54,9 @@ class SpanExplorer(Explorer):
                 sketch.line(row, row * [1, 1, 0], plots.WARNING, ":", 1.4)
                 sketch.arrow(row, plots.INK, width=1)
             for name, vector in zip("₁₂₃", (inputs @ self.view).numpy(), strict=False):
-                sketch.arrow(1.15 * vector, plots.PROTECTED, f"x{name}" * (sketch is axes[0] or name == "₃"), 2.6)
+                sketch.arrow(
+                    1.15 * vector, plots.PROTECTED, (f"x{name}" if sketch is axes[0] or name == "₃" else ""), 2.6
+                )
         span = torch.linalg.qr(inputs.T).Q
         outside = float((step - step @ span @ span.T).norm() / step.norm())
         shape = ("a line", "a plane", "all of space")[count - 1]

@@ -22,14 +22,10 @@ from cltoolkit.course import (
     random_basis,
     slider,
 )
-from cltoolkit.course.comparison import mark_trained, unused_seed
-from cltoolkit.course.explorer import Progress
-from cltoolkit.course.training import TRAIN_ON_BUNDLED
+from cltoolkit.course.comparison import mark_trained
 from cltoolkit.diagnostics import batch_gradients
 from cltoolkit.memories import InputSummary
-from cltoolkit.plots.bars import draw_boxes
-from cltoolkit.plots.images import draw_image
-from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
+from cltoolkit.plots.shapes import draw_boxes, draw_cut, draw_image, frame_spectrum
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
 
@@ -50,11 +46,11 @@ class EpsilonExplorer(Explorer):
     """
 
     size = (9.0, 4.6)
-    train_label = TRAIN_ON_BUNDLED
+    method = "dualgpm"
     train_controls = ("epsilon",)
 
     def __init__(self, lesson: Lesson, trainer: Trainer, inputs: Tensor, *runs: Result) -> None:
-        self.lesson, self.runs, self.paused = lesson.quick, runs, trainer.result
+        self.lesson, self.given, self.paused = lesson.quick, runs, trainer.result
         self.energies, self.directions = InputSummary(inputs.shape[1]).add(inputs).spectrum()
         weight = next(iter(trainer.network.layers.values())).weight
         self.shape = weight.shape[1:] if weight.ndim == 4 else trainer.benchmark.input_shape
@@ -70,9 +66,8 @@ class EpsilonExplorer(Explorer):
             task=choice("gradient of", names, start=later[len(later) // 2]),
         )
 
-    @property
-    def source(self) -> str:  # type: ignore[override]
-        return plots.source_label([self.paused, *self.runs, *self.trained])
+    def shown(self) -> list[Result]:
+        return [self.paused, *self.given, *self.trained]
 
     def frame(self, figure: plots.Picture) -> Any:
         layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
@@ -82,10 +77,10 @@ class EpsilonExplorer(Explorer):
         ticks = (0.5, 0.9, 0.99, 0.999)
         axes["runs"].set(xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
         axes["runs"].set_title(f"Whole runs on {self.lesson.benchmark}")
-        scores = [score for run in self.runs for score in (run.acc, run.accuracy.diagonal().mean())] or [20, 90]
+        scores = [score for run in self.given for score in (run.acc, run.accuracy.diagonal().mean())] or [20, 90]
         axes["runs"].set_ylim(min(scores) - 15, max(scores) + 6)  # with room for the legend
         axes["runs"].set_xticks(_nines(ticks), map(str, ticks))
-        _draw_runs(axes["runs"], self.runs)
+        _draw_runs(axes["runs"], self.given)
         axes["runs"].plot([], [], "o", color=plots.FREE, label="when just learned")
         axes["runs"].plot([], [], "s", color=plots.PROTECTED, label="at the end (ACC)")
         axes["runs"].legend(loc="lower right", borderaxespad=0, labelspacing=0.2, handletextpad=0)
@@ -129,10 +124,8 @@ class EpsilonExplorer(Explorer):
             f"and task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
         )
 
-    def train(self, progress: Progress, epsilon: float, task: int) -> Result:
-        seed = unused_seed([*self.runs, *self.trained], epsilon=epsilon)
-        # No GRR is shown here, so measure as little of it as we may.
-        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, grr_batches=1, seed=seed, progress=progress)
+    def settings(self, epsilon: float) -> dict[str, Any]:
+        return {"epsilon": epsilon, "ramp": 0, "grr_batches": 1}  # no GRR is shown here, so we measure the least we may
 
 
 def _draw_runs(axes: Any, runs: Sequence[Result]) -> np.ndarray:

@@ -15,16 +15,13 @@ from cltoolkit.course.comparison import (
     CIFAR,
     TRAINED_KEY,
     TwoBenchmarks,
-    having,
     mark_trained,
     span,
-    unused_seed,
 )
-from cltoolkit.course.explorer import Progress
+from cltoolkit.course.explorer import having
 from cltoolkit.experiments import study
-from cltoolkit.plots.accuracy import MEASURES
-from cltoolkit.plots.bars import draw_bars
-from cltoolkit.plots.spectrum import draw_cut, frame_spectrum
+from cltoolkit.plots.charts import MEASURES
+from cltoolkit.plots.shapes import draw_bars, draw_cut, frame_spectrum
 from cltoolkit.results import Result
 
 # What AGRR is set against in API Fig. 3 and 11: an axis label, and the value for each task.
@@ -42,10 +39,11 @@ class RetentionExplorer(TwoBenchmarks):
 
     size = (9.0, 4.6)
     frame_controls = ("benchmark", "task")
+    method = "dualgpm"
     train_controls = ("epsilon",)
 
     def __init__(self, lesson: Lesson, sweep: Iterable[Result], spectra: Result) -> None:
-        self.lesson = lesson.quick
+        self.lesson = lesson
         self.spectra = {BUNDLED: spectra, CIFAR: study("retention", CIFAR)[0]}
         bundled, cifar = list(sweep), study("epsilon", CIFAR)
         self.length = min(len(run.tasks) for run in (*bundled, *cifar))
@@ -100,9 +98,8 @@ class RetentionExplorer(TwoBenchmarks):
             f"{np.mean(accuracy):.1f} % ({min(accuracy):.1f} to {max(accuracy):.1f} over the seeds)."
         )
 
-    def train(self, progress: Progress, epsilon: float, **_: Any) -> Result:
-        seed = unused_seed([*self.runs[BUNDLED], *self.trained], epsilon=epsilon)
-        return self.lesson.run("dualgpm", epsilon=epsilon, ramp=0, tasks=self.length, seed=seed, progress=progress)
+    def settings(self, epsilon: float) -> dict[str, Any]:
+        return {"epsilon": epsilon, "ramp": 0, "tasks": self.length}
 
     def _shares(self, benchmark: str) -> np.ndarray:
         return np.array(self.spectra[benchmark].tasks[0]["spectrum"][1])

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch, Rectangle
 from torch import Tensor
 
 from cltoolkit import plots, subspace
+from cltoolkit.checks import counted
 from cltoolkit.course import Lesson, attempt, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import (
     BUNDLED,
@@ -19,17 +20,15 @@ from cltoolkit.course.comparison import (
     DATA_NAMES,
     TRAINED_KEY,
     TwoBenchmarks,
-    having,
     mark_trained,
     span,
-    unused_seed,
 )
-from cltoolkit.course.explorer import Progress
+from cltoolkit.course.explorer import having
 from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import recorded, study
 from cltoolkit.methods import added_channels
 from cltoolkit.models import build_network
-from cltoolkit.plots.bars import draw_bars, draw_boxes
+from cltoolkit.plots.shapes import draw_bars, draw_boxes
 from cltoolkit.results import Result
 from cltoolkit.settings import Settings, with_settings
 
@@ -118,9 +117,7 @@ class ShortfallExplorer(TwoBenchmarks):
             rows = list(pairwise(np.linspace(place - half, place + half, _ROWS_SHOWN + 1)))
             old += [(column, column + 1, *row) for column in range(-min(channels, _OLD_SHOWN), 0) for row in rows]
             new += [(column, column + 1, *row) for column in range(added) for row in rows]
-            weights.text(
-                added + 0.5, place, f"+{added} {'channel' if kernel else 'input'}{'s' * (added != 1)}", va="center"
-            )
+            weights.text(added + 0.5, place, f"+{counted(added, 'channel' if kernel else 'input')}", va="center")
         for cells, colour in ((old, plots.PROTECTED), (new, plots.ADDED)):
             draw_boxes(weights, cells, facecolor=colour, edgecolor="white", linewidth=0.5)
         share = 100 * total / self.runs[benchmark][0].parameters
@@ -147,10 +144,11 @@ class BudgetExplorer(TwoBenchmarks):
     """
 
     size = (9.0, 4.4)
+    method = "api"
     train_controls = ("rho", "K")
 
     def __init__(self, lesson: Lesson) -> None:
-        self.lesson = lesson.quick
+        self.lesson = lesson
         bundled, cifar = study("growth", BUNDLED), study("growth", CIFAR)
         self.rhos, self.Ks = (sorted({run.settings[name] for run in (*bundled, *cifar)}) for name in ("rho", "K"))
         self.fixed = {name: recorded("dualgpm", name)[0] for name in (BUNDLED, CIFAR)}
@@ -208,10 +206,6 @@ class BudgetExplorer(TwoBenchmarks):
             f"{opening}: ACC {accuracy:.1f} % (DualGPM {self.fixed[benchmark].acc:.1f}), BWT {bwt:+.1f}, "
             f"memory {memory:.0f} thousand, final size {capacity:.0f} %."
         )
-
-    def train(self, progress: Progress, rho: float, K: float, **_: Any) -> Result:
-        seed = unused_seed([*self.runs[BUNDLED], *self.trained], rho=rho, K=K)
-        return self.lesson.run("api", rho=rho, K=K, seed=seed, progress=progress)
 
 
 def _point(run: Result) -> tuple[float, float]:

@@ -20,7 +20,8 @@ from cltoolkit.course import (
     random_basis,
     slider,
 )
-from cltoolkit.course.comparison import CIFAR, TwoBenchmarks, having
+from cltoolkit.course.comparison import CIFAR, TwoBenchmarks
+from cltoolkit.course.explorer import having
 from cltoolkit.course.sketch import Sketch, direction
 from cltoolkit.experiments import study
 from cltoolkit.results import Result

@@ -15,12 +15,10 @@ from cltoolkit.course.comparison import (
     CIFAR,
     TRAINED_KEY,
     TwoBenchmarks,
-    having,
     mark_trained,
     span,
-    unused_seed,
 )
-from cltoolkit.course.explorer import Progress
+from cltoolkit.course.explorer import having
 from cltoolkit.experiments import Job, study
 from cltoolkit.experiments.studies import SD_DIALS, SD_TASKS
 from cltoolkit.plots.scheme import SPACES
@@ -70,10 +68,11 @@ class DialExplorer(TwoBenchmarks):
     """ACC against BWT as one of GPM+SD's settings moves (SD Fig. 8), beside plain GPM's own curve over ε."""
 
     size = (9.0, 4.2)
+    method = "gpm+sd"
     train_controls = ("space", "epsilon", "zeta")
 
     def __init__(self, lesson: Lesson) -> None:
-        self.lesson = lesson.quick
+        self.lesson = lesson
         self.plain = {name: having(study("gpm-dials", name), zeta=0) for name in (BUNDLED, CIFAR)}
         self.centre = {name: Job("gpm+sd", name).all_settings for name in (BUNDLED, CIFAR)}
         super().__init__(
@@ -117,11 +116,9 @@ class DialExplorer(TwoBenchmarks):
             scores.append(f"{_SYMBOLS[dial]} = {value:g} alone: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}.")
         return f"First ten tasks. In {letter}, " + "  ".join(scores)
 
-    def train(self, progress: Progress, space: str, epsilon: float, zeta: float, **_: Any) -> Result:
-        both = {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta}
-        dials = {name: self.centre[BUNDLED][name] for name in _DIALS} | both
-        seed = unused_seed([*self.runs[BUNDLED], *self.trained], **dials)
-        return self.lesson.run("gpm+sd", tasks=self.lesson.size(SD_TASKS, 3), seed=seed, progress=progress, **both)
+    def settings(self, space: str, epsilon: float, zeta: float) -> dict[str, Any]:
+        dials = {name: self.centre[BUNDLED][name] for name in _DIALS}
+        return dials | {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta, "tasks": self.lesson.size(SD_TASKS, 3)}
 
     def _along(self, moved: str, benchmark: str) -> list[Result]:
         """The runs in which no other dial has left its preset."""

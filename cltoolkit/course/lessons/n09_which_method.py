@@ -16,7 +16,7 @@ from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expec
 from cltoolkit.course.comparison import CIFAR, span
 from cltoolkit.experiments import recorded, registry, study
 from cltoolkit.experiments.records import SEEDS
-from cltoolkit.plots.accuracy import draw_matrix
+from cltoolkit.plots.charts import draw_matrix
 from cltoolkit.results import Result
 
 FAMILIES = {
@@ -143,8 +143,8 @@ class MethodExplorer(Explorer):
         run = runs[min(seed, len(runs) - 1)]
         frame = matrix.images[0]
         matrix.imshow(run.accuracy, cmap=frame.cmap, norm=frame.norm, extent=frame.get_extent())
-        matrix.set_title(f"{method}, seed {run.seed}" + " (the only one recorded)" * (len(runs) == 1))
-        images = f", with {run.stored_images[-1]:,} images" * bool(run.stored_images.any())
+        matrix.set_title(f"{method}, seed {run.seed}" + (" (the only one recorded)" if len(runs) == 1 else ""))
+        images = f", with {run.stored_images[-1]:,} images" if run.stored_images.any() else ""
         kept = f"{run.memory[-1] / 1e6:.2f} M numbers kept{images}"
         return f"That run: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}, {kept}."
 

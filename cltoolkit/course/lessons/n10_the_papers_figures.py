@@ -15,8 +15,8 @@ from torch import Tensor
 
 from cltoolkit import figures, plots
 from cltoolkit.course import Explorer, Lesson, Mistake, choice, exercise, expect, slider
+from cltoolkit.course.controls import TRAIN_ON_BUNDLED, Row, data_frame, row
 from cltoolkit.course.explorer import Progress
-from cltoolkit.course.training import TRAIN_ON_BUNDLED, Row, data_frame, row
 from cltoolkit.experiments import Job, run
 from cltoolkit.experiments.comparing import FAILS, HOLDS, UNCLEAR
 from cltoolkit.figures.retraining import missing_jobs
@@ -67,7 +67,7 @@ class FigurePicker(Explorer):
         with TemporaryDirectory() as temporary:
             own = figures.Source("quick", (seed,), Path(temporary), self.lesson.size(None, 1))
             runs = self._make_runs(name, own, progress)
-            first = 1 + len(self._table_rows())
+            first = 1 + len(self.rows())
             numbers = f"runs {first} to {first + len(runs) - 1}" if len(runs) > 1 else f"run {first}"
             yours = partial(_made, name, own, f"Yours ({numbers}, seed {seed})")
             pair = [self._fitted(each, halved=True) for each in (_made(name, None, "Recorded"), yours())]
@@ -76,7 +76,7 @@ class FigurePicker(Explorer):
         return retrained
 
     def table(self) -> Any:
-        return data_frame(self._table_rows(), ("figure", "settings"))
+        return data_frame(self.rows(), ("figure", "settings"))
 
     def _make_runs(self, name: str, source: figures.Source, progress: Progress) -> list[tuple[Job, Result]]:
         wanted = missing_jobs([figures.EXHIBITS[name]], source)
@@ -93,7 +93,7 @@ class FigurePicker(Explorer):
             runs.append((job, result))
         return runs
 
-    def _table_rows(self) -> list[Row]:
+    def rows(self) -> list[Row]:
         return [
             row(result, {"figure": each.name, "settings": _own_settings(job)})
             for each in self.trained

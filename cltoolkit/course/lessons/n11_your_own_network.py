@@ -250,7 +250,7 @@ def _check_loss(
         "Every old task has a spring. Keep only the last anchor.": sum(spring(moves_from(old)) for old in history),
     }
     case = f"task {task.index + 1}, self.strength = {strength:g} and springs on `network.layers` only"
-    case += ", with the weights still at their anchor" * unmoved
+    case += ", with the weights still at their anchor" if unmoved else ""
     expect(loss, plain + penalty, {text: plain + value for text, value in penalties.items()}, case, tolerance=1e-4)
 
     if not getattr(loss, "requires_grad", False):

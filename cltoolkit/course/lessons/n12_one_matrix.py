@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cltoolkit import plots
 from cltoolkit.course import Explorer, attempt, choice, exercise, expect, random_basis, slider
-from cltoolkit.plots.images import draw_image
+from cltoolkit.plots.shapes import draw_image
 from cltoolkit.subspace import widen
 
 _UNITS = 4  # rows of the gradient that are shown as images

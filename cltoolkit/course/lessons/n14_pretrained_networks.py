@@ -20,12 +20,12 @@ from torch import Tensor, nn
 from cltoolkit import plots, subspace
 from cltoolkit.course import Explorer, Mistake, attempt, exercise, expect, expect_same_space, random_basis, slider
 from cltoolkit.course.comparison import TRAINED_KEY, mark_trained, span
+from cltoolkit.course.controls import Row
 from cltoolkit.course.explorer import Progress
-from cltoolkit.course.training import Row
 from cltoolkit.data import Split, Task
 from cltoolkit.devices import own_random_stream
 from cltoolkit.memories import DualGPM
-from cltoolkit.plots.images import draw_image
+from cltoolkit.plots.shapes import draw_image
 
 PATCHES = 4  # along a side of the image
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -337,14 +337,17 @@ class InfLoRAExplorer(Explorer):
     ) -> None:
         self.learn, self.device, self.last = learn, inputs[0].device, len(inputs) - 1
         self.spaces = Subspaces(inputs, choose_B, sorted({*epsilons, *runs}))
-        self.given = {epsilon: self._outcomes(run) for epsilon, run in sorted(runs.items())}
+        self.outcomes = {epsilon: self._outcomes(run) for epsilon, run in sorted(runs.items())}
         self.baseline, self.scored = self._outcomes(heads_alone), list[list[float]]()
         super().__init__(epsilon=slider("threshold ε", self.spaces.epsilons, 0.95), rank=slider("rank r", RANKS, 10))
 
     def frame(self, figure: plots.Picture) -> Any:
         first, *others = panels = figure.subplots(1, 3)
         self.spaces.frame(first, "1. What the last B lets in")
-        places, given = [self.spaces.epsilons.index(each) for each in self.given], np.array([*self.given.values()]).T
+        places, given = (
+            [self.spaces.epsilons.index(each) for each in self.outcomes],
+            np.array([*self.outcomes.values()]).T,
+        )
         for axes, (_, title, label), values, level in zip(others, self.OUTCOMES, given, self.baseline, strict=True):
             self.spaces.epsilon_axis(axes)
             axes.plot(places, values, "o-", color=plots.FREE, label="InfLoRA, r = 10")
@@ -365,12 +368,12 @@ class InfLoRAExplorer(Explorer):
         return self.spaces.draw(axes[0], epsilon, self.last, rank)
 
     def train(self, progress: Progress, epsilon: float, rank: int) -> Trial:
-        made = [(each, 10) for each in self.given] + [(trial.epsilon, trial.rank) for trial in self.trained]
+        made = [(each, 10) for each in self.outcomes] + [(trial.epsilon, trial.rank) for trial in self.trained]
         seed = made.count((epsilon, rank))  # so that a second press shows the noise
         with own_random_stream(self.device):
             return Trial(epsilon, rank, seed, self.learn(epsilon=epsilon, r=rank, seed=seed, progress=progress))
 
-    def _table_rows(self) -> list[Row]:
+    def rows(self) -> list[Row]:
         return [
             {"epsilon": epsilon, "rank": r, "seed": seed, "ACC": run.acc, "BWT": run.bwt, "drift": round(run.drift, 2)}
             for epsilon, r, seed, run in self.trained

@@ -2,7 +2,6 @@
 
 from cltoolkit.methods.baselines.adns import AdNS
 from cltoolkit.methods.baselines.afec import AFEC
-from cltoolkit.methods.baselines.agem import AGEM
 from cltoolkit.methods.baselines.ags_cl import AGSCL
 from cltoolkit.methods.baselines.apd import APD
 from cltoolkit.methods.baselines.ccll import CCLL
@@ -11,7 +10,7 @@ from cltoolkit.methods.baselines.den import DEN
 from cltoolkit.methods.baselines.er import ER
 from cltoolkit.methods.baselines.ewc import EWC
 from cltoolkit.methods.baselines.fs_dgpm import FSDGPM
-from cltoolkit.methods.baselines.gem import GEM
+from cltoolkit.methods.baselines.gem import AGEM, GEM
 from cltoolkit.methods.baselines.joint import Joint
 from cltoolkit.methods.baselines.lwf import LwF
 from cltoolkit.methods.baselines.mas import MAS

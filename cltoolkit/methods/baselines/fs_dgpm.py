@@ -10,7 +10,7 @@ from torch.func import functional_call
 from cltoolkit.checks import Count, NonNegative, Several
 from cltoolkit.methods.baselines.clipping import trained_by
 from cltoolkit.methods.baselines.er import ER
-from cltoolkit.methods.inputs import summarise_inputs
+from cltoolkit.methods.measurements import summarise_inputs
 from cltoolkit.methods.protection import WithGPM
 from cltoolkit.trainers import TrainingTask
 

@@ -1,5 +1,6 @@
 """`cltoolkit doctor`: what this installation has, and how to mend what it lacks."""
 
+import argparse
 import importlib.metadata
 import os
 import platform
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import cltoolkit as cl
+from cltoolkit.checks import counted
+from cltoolkit.cli.lab import NO_JUPYTERLAB
+from cltoolkit.cli.options import Commands, add_device
 from cltoolkit.data.public import where_found
 from cltoolkit.data.sources import DATA_SETS
 from cltoolkit.devices import OTHER_BUILD, choose_device, fault_of, gpus, hardware_name, why_no_gpu
-from cltoolkit.lab import NO_JUPYTERLAB
 from cltoolkit.storage import cache_folder, make_folder
 
 _NEEDED = ("torch", "torchvision", "numpy", "matplotlib", "seaborn", "ipywidgets")
@@ -28,7 +31,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.state:8}{self.text}" + f"\n{'':8}Fix: {self.fix}" * bool(self.fix)
+        return f"{self.state:8}{self.text}" + (f"\n{'':8}Fix: {self.fix}" if self.fix else "")
 
 
 def examine(device: str = "auto") -> Iterator[Finding]:
@@ -127,3 +130,18 @@ def _trial(device: str) -> Iterator[Finding]:
         yield Finding("ok", f"Trial run: {result}")
     else:
         yield Finding("problem", f"The trial run did not learn: {result}", f"Try --device cpu. Otherwise: {_REINSTALL}")
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    problems = 0
+    for finding in examine(options.device):
+        print(finding, flush=True)
+        problems += finding.state == "problem"
+    print(f"{counted(problems, 'problem')} found." if problems else "All is well.")
+    return int(problems > 0)
+
+
+def add_commands(commands: Commands) -> None:
+    doctor = commands.add_parser("doctor", help="check this installation")
+    doctor.set_defaults(action=_doctor)
+    add_device(doctor)

@@ -1,6 +1,6 @@
-"""The common plots of a run: its accuracy matrix, and any measure task by task."""
+"""The common plots of runs, and the small print that says where their numbers come from."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from cltoolkit.checks import check_name
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing, new_figure, task_axis
-from cltoolkit.plots.labels import as_list, source_label
 from cltoolkit.plots.scheme import ACCURACY_MAP, method_style
-from cltoolkit.results import Result, backward_transfer
+from cltoolkit.results import Result, backward_transfer, tested_differently
 
 Measure = Callable[[Result], Any]  # a run -> one number for each task
 
@@ -28,6 +27,7 @@ MEASURES: dict[str, tuple[str, Measure]] = {
     "gradient": ("Mean length of the projected gradient", lambda run: run.series("gradient_norm")),
     "memory": ("Numbers kept", lambda run: run.memory),
 }
+_MOST_NAMES = 2  # more would not fit on the line
 
 
 @drawing()
@@ -80,7 +80,7 @@ def curves(
         panel.set(title=title, xlabel=xlabel)
         if panel is axes[0, 0]:
             panel.legend(lines, [f"{method} ({origin})" if mixed else method for method, origin in groups])
-    figure.note(source_label(runs) + "; shaded: range over seeds" * (len(runs) > len(groups)))
+    figure.note(source_label(runs) + ("; shaded: range over seeds" if len(runs) > len(groups) else ""))
     return figure
 
 
@@ -102,3 +102,38 @@ def curve(axes: Axes, results: Result | Iterable[Result], measure: Measure, **st
         axes.fill_between(tasks, values.min(0), values.max(0), color=style["color"], alpha=0.18, linewidth=0)
     task_axis(axes, axes.get_xlabel() or "after task")
     return axes.plot(tasks, values.mean(0), **style)[0]
+
+
+def source_label(results: Result | Iterable[Result]) -> str:
+    """Such as "recorded: split-cifar100, laptop scale, seeds 0, 1, 2; task given". Origins are named apart."""
+    groups: dict[tuple[str, str, str], set[int]] = {}
+    for result in (runs := as_list(results)):
+        groups.setdefault((result.origin, result.benchmark, result.scale), set()).add(result.seed)
+    sources = "; ".join(
+        f"{origin}: {benchmark}, {scale} scale, {'seeds' if len(seeds) > 1 else 'seed'} "
+        + ", ".join(map(str, sorted(seeds)))
+        for (origin, benchmark, scale), seeds in groups.items()
+    )
+    return f"{sources}; task given{statistics_label(runs)}"
+
+
+def statistics_label(runs: Sequence[Result]) -> str:
+    """Such as "; batch statistics for finetune, stored for the rest", or nothing if all were tested alike."""
+    if not tested_differently(runs):
+        return ""
+    names: dict[str, dict[str, None]] = {}
+    for run in runs:
+        if run.statistics:
+            names.setdefault(run.statistics, {})[run.method] = None
+    *others, commonest = sorted(names, key=lambda norm: (len(names[norm]), norm))
+    if any(len(names[norm]) > _MOST_NAMES or names[norm].keys() & names[commonest].keys() for norm in others):
+        return f"; some tested with {' or '.join(others)} statistics, and some with {commonest}"
+    listed = ", ".join(f"{norm} statistics for {' and '.join(names[norm])}" for norm in others)
+    return f"; {listed}, {commonest} for the rest"
+
+
+def as_list(results: Result | Iterable[Result]) -> list[Result]:
+    found = [results] if isinstance(results, Result) else list(results)
+    if not found or not all(isinstance(result, Result) and result.tasks for result in found):
+        raise ValueError("There is nothing to plot. Pass one or more results of cl.run, each with a finished task.")
+    return found

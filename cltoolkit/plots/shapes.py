@@ -1,4 +1,4 @@
-"""Images, and directions of a first layer's input space seen as images."""
+"""Images, bars and spectra, drawn in ways that are quick enough for an explorer's frames."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.collections import QuadMesh
+from matplotlib.collections import PolyCollection, QuadMesh
+from matplotlib.patches import Patch, Polygon
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing
-from cltoolkit.plots.scheme import SIGNED_MAP
+from cltoolkit.plots.scheme import FREE, INK, PROTECTED, SIGNED_MAP
+
+_FLOOR = 1e-6
+_SIDES = {"protected": (PROTECTED, 1.0), "free": (FREE, 0.55)}
 
 
 def tile(image: Tensor, signed: bool = False, limit: float | None = None) -> np.ndarray:
@@ -67,3 +72,30 @@ def image_grid(rows: dict[str, Any], titles: Sequence[str] = (), signed: bool = 
     if note:
         figure.note(note)
     return figure
+
+
+def draw_boxes(axes: Axes, boxes: ArrayLike, **style: Any) -> None:
+    """Each box is (left, right, bottom, top)."""
+    corners: Any = np.reshape(boxes, (-1, 4))[:, [(0, 2), (1, 2), (1, 3), (0, 3)]]  # (boxes, 4, 2)
+    axes.add_collection(PolyCollection(corners, **style), autolim=False)
+
+
+def draw_bars(axes: Axes, heights: np.ndarray, colour: Any) -> None:
+    """Bars that stand at 0, 1, 2, ..."""
+    boxes = [(place - 0.3, place + 0.3, 0, height) for place, height in enumerate(heights)]
+    draw_boxes(axes, boxes, facecolor=colour, linewidth=0)
+
+
+def frame_spectrum(axes: Axes, title: str, directions: int) -> None:
+    axes.set(title=title, xlabel="direction", ylabel="share of the energy", yscale="log")
+    axes.set(xlim=(0, directions), ylim=(_FLOOR, 1), yticks=(_FLOOR, 1e-4, 1e-2, 1))
+    key = [Patch(color=colour, alpha=alpha, label=side) for side, (colour, alpha) in _SIDES.items()]
+    axes.legend(handles=key, loc="upper right", borderaxespad=0)
+
+
+def draw_cut(axes: Axes, shares: np.ndarray, protected: int) -> None:
+    for (start, end), (colour, alpha) in zip(((0, protected), (protected, len(shares))), _SIDES.values(), strict=True):
+        across = np.arange(start, end + 1).repeat(2)
+        heights = np.concatenate([[0], shares[start:end].repeat(2), [0]]).clip(_FLOOR)
+        axes.add_artist(Polygon(np.stack([across, heights], axis=1), color=colour, alpha=alpha, linewidth=0))
+    axes.axvline(protected, ymax=0.68, color=INK, linewidth=1, linestyle="--")

@@ -1,5 +1,6 @@
 """`cltoolkit lab`: give a student a copy of the course, and open it."""
 
+import argparse
 import importlib.util
 import subprocess
 import sys
@@ -7,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cltoolkit.checks import counted
+from cltoolkit.cli.options import Commands, path
 from cltoolkit.storage import make_folder, write_atomically
 
 NO_JUPYTERLAB = "JupyterLab is not installed for this Python. Add it with: python -m pip install jupyterlab"
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 
 
 class Copied(NamedTuple):
@@ -27,12 +30,12 @@ def copy_course(folder: Path) -> Copied:
     """The notebooks, and under `docs` the pages that they link to. No file that exists is ever replaced."""
     make_folder(folder)
     files = {
-        folder / path.name: path.read_bytes().replace(b"](../docs/", b"](docs/")
-        for path in sorted(course_folder("notebooks").glob("*.ipynb"))
+        folder / file.name: file.read_bytes().replace(b"](../docs/", b"](docs/")
+        for file in sorted(course_folder("notebooks").glob("*.ipynb"))
     }
     files |= {
-        folder / "docs" / path.name: path.read_bytes().replace(b"](../notebooks/", b"](../")
-        for path in sorted(course_folder("docs").glob("*.md"))
+        folder / "docs" / file.name: file.read_bytes().replace(b"](../notebooks/", b"](../")
+        for file in sorted(course_folder("docs").glob("*.md"))
     }
     copied = Copied([], [])
     for target, content in files.items():
@@ -48,7 +51,7 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
     """Run JupyterLab in this same Python, so that its kernel has the package. Returns when it is shut down."""
     if importlib.util.find_spec("jupyterlab") is None:
         raise FileNotFoundError(f"The notebooks are in {folder}, but {NO_JUPYTERLAB}")
-    first = min(path.name for path in course_folder("notebooks").glob("*.ipynb"))
+    first = min(file.name for file in course_folder("notebooks").glob("*.ipynb"))
     # -P keeps the student's own files, such as a random.py, from being imported in place of Python's.
     command = [sys.executable, "-P", "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{first}", *options]
     with subprocess.Popen(command, cwd=folder) as server:
@@ -57,3 +60,31 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
                 return server.wait()
             except KeyboardInterrupt:  # JupyterLab got it too, and asks whether to shut down
                 continue
+
+
+def _lab(options: argparse.Namespace) -> int:
+    folder = options.folder
+    copied = copy_course(folder)
+    print(f"{counted(len(copied.new), 'new file')} in {folder}.", flush=True)
+    for kept in copied.kept:
+        print(f"Kept your {kept.relative_to(folder)}. For this release's, rename yours and run this again.", flush=True)
+    return 0 if options.copy_only else open_lab(folder, options.passed_on)
+
+
+def add_commands(commands: Commands) -> None:
+    lab = commands.add_parser(
+        "lab",
+        help="copy the notebooks to a folder, and open JupyterLab there",
+        epilog="Other options go to JupyterLab. Write them after FOLDER, as in: --no-browser --port=8890",
+        allow_abbrev=False,
+    )
+    lab.set_defaults(action=_lab, passed_on=[])
+    lab.add_argument(
+        "folder",
+        nargs="?",
+        type=path,
+        default=Path("cltoolkit-course"),
+        metavar="FOLDER",
+        help="default: cltoolkit-course",
+    )
+    lab.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")
