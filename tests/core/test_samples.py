@@ -10,8 +10,8 @@ from core_tools import assert_close, job, tiny_benchmark
 from make_samples import AXES, MEMORIES, RUNS, SAMPLES
 
 import cltoolkit as cl
-from cltoolkit import memories, results
-from cltoolkit.trainers import checkpoint, evaluate
+from cltoolkit import memories, results, storage
+from cltoolkit.trainers import evaluate
 
 
 def versions(module):
