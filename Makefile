@@ -5,14 +5,23 @@ INSTALLED := .venv/.installed
 TEACH := .venv/.teach
 PRETRAINED := .venv/.pretrained
 INSTALL ?= $(BIN)/python -m pip install
+LOWEST_TESTS := tests/data/test_own_tables.py tests/data/test_own_pixels.py tests/data/test_downloads.py \
+	tests/core/test_edited_code.py tests/core/test_samples.py tests/core/test_trained_models.py \
+	tests/protect/test_protect_fine_tuning.py tests/course/test_common_plots.py tests/course/test_course_bases.py
 
-.PHONY: lab test browser lint notebooks handouts marks slides site
+.PHONY: lab test lowest browser lint notebooks handouts marks slides site
 
 lab: $(INSTALLED)  ## open the course in JupyterLab
 	$(BIN)/jupyter lab notebooks/00_forgetting.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
 
 test: $(TEACH) $(PRETRAINED)  ## run the tests, on two processes of one thread each
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lowest: $(INSTALLED)  ## run a short set of tests on the lowest versions that pyproject.toml allows
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable . \
+		"pytest>=8" "hypothesis>=6.100" "nbclient>=0.10"
+	OMP_NUM_THREADS=1 build/lowest/bin/pytest $(LOWEST_TESTS)
 
 browser: $(TEACH) $(PRETRAINED)  ## work every explorer in a real JupyterLab, and leave screenshots in build/screenshots
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m browser tests/course/test_in_jupyterlab.py tests/course/test_publishing.py

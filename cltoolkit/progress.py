@@ -20,14 +20,15 @@ def progress(title: str, items: Any = None, **options: Any) -> Any:
 
 
 class _NotebookLine(io.StringIO):
-    """One output, which each write replaces."""
+    """One output, which each write replaces. A bar that is never drawn leaves none."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        from IPython.display import display
-
-        self.output = display({"text/plain": ""}, raw=True, display_id=True)
+    output: Any = None
 
     def write(self, text: str) -> int:
-        self.output.update({"text/plain": text.strip()}, raw=True)
+        from IPython.display import display
+
+        if self.output:
+            self.output.update({"text/plain": text.strip()}, raw=True)
+        elif text.strip():
+            self.output = display({"text/plain": text.strip()}, raw=True, display_id=True)
         return len(text)

@@ -14,11 +14,11 @@ from cltoolkit import memories, results, storage
 from cltoolkit.trainers import evaluate
 
 
-def versions(module):
-    return pytest.mark.parametrize("version", range(1, module.FORMAT_VERSION + 1))
+def versions(newest):
+    return pytest.mark.parametrize("version", range(1, newest + 1))
 
 
-@versions(results)
+@versions(results.FORMAT_VERSION)
 def test_a_sample_result_opens(version):
     path = SAMPLES / f"result-v{version}.json"
     result, tasks = cl.load_result(path), json.loads(path.read_text())["tasks"]
@@ -29,7 +29,7 @@ def test_a_sample_result_opens(version):
     assert result.agrr.shape == result.memory.shape == (3,)
 
 
-@versions(checkpoint)
+@versions(storage.CHECKPOINT_VERSION)
 @pytest.mark.parametrize("method", RUNS)
 def test_a_sample_checkpoint_resumes(version, method, tmp_path):
     path = tmp_path / "run.ckpt"

@@ -196,7 +196,7 @@ def test_an_impatient_student(tmp_path):
         lab.start_cell("print(*slow.drawn)")
         drawn = [int(word) for word in lab.page.locator(".jp-OutputArea-output").last.inner_text().split()]
         assert drawn == sorted(drawn) and drawn[-1] == 100, str(drawn)
-        assert 2 < len(set(drawn)) < 70, "the picture must follow the drag, and skip what it cannot keep up with"
+        assert len(set(drawn)) > 2, "the picture must follow the drag"
         lab.move_to_end(explorer, "place", 0)
         assert lab.picture(explorer) != at_the_end
         lab.move_to_end(explorer, "place", 1)

@@ -1,6 +1,8 @@
 """The README and the docs: their examples run, and their links lead somewhere."""
 
+import inspect
 import json
+import operator
 import re
 import shlex
 from importlib.util import find_spec
@@ -18,11 +20,12 @@ from cltoolkit.settings import settings_of
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FRAGMENTS = "writing-lessons.md"  # its examples are outlines of a lesson's parts
+FRAGMENTS = "## Writing a lesson"  # the examples below this heading are outlines of a lesson's parts
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    text = page.read_text(encoding="utf-8").partition(FRAGMENTS)[0]
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def runs_here(page, block):
@@ -61,9 +64,7 @@ def the_readers_own_things():
     }
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page.name != FRAGMENTS], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_examples_run(page, monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     namespace = the_readers_own_things()
@@ -101,3 +102,12 @@ def test_every_method_setting_and_public_name_is_documented():
     names = {*cl.METHODS, *(name for method in cl.METHODS.values() for name in settings_of(method))}
     assert not [name for name in names if f"`{name}`" not in methods]
     assert not [name for name in cl.__all__ if f"`cl.{name}" not in reference and name != "__version__"]
+
+
+def test_the_signatures_in_the_reference_are_the_functions_own():
+    (block,) = blocks(ROOT / "docs" / "reference.md", "text")
+    for name, arguments in re.findall(r"^cl\.([\w.]+)\((.*)\)$", block, re.MULTILINE):
+        signature = inspect.signature(operator.attrgetter(name)(cl))
+        bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+        assert f"({arguments})" == str(inspect.Signature(bare)).replace("'", '"'), name
+    assert block.count("cl.") == len(block.splitlines()) > 8

@@ -120,7 +120,8 @@ def test_it_has_the_parts_of_a_lesson(path):
     code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
     assert prose[0].startswith(f"# {path.stem[:2]}")
     assert all(f"**{part}" in prose[0] for part in ("Goals", "Time", "Equations"))
-    assert 'course.start(scale="quick", device="auto")' in code[0]
+    device = "cpu" if path.stem[:2] in ("01", "02", "10") else "auto"  # these would only take room on a shared GPU
+    assert f'course.start(scale="quick", device="{device}")' in code[0]
     assert any("**Guess first" in text for text in prose)
     assert len(list(exercises(notebook))) >= 2
     assert "## What to remember" in prose[-1]
