@@ -76,7 +76,7 @@ class Result:
     @property
     def statistics(self) -> str | None:
         """Which statistics BatchNorm was tested with: the setting `norm`, or None if the network has no BatchNorm."""
-        return None if self.settings["network"] in WITHOUT_BATCH_NORM else self.settings["norm"]
+        return None if self.settings.get("network") in WITHOUT_BATCH_NORM else self.settings.get("norm")
 
     @property
     def class_incremental_acc(self) -> float | None:

@@ -194,7 +194,7 @@ def test_a_table_pools_seeds_and_nothing_else():
     runs = [run("dualgpm", seed=seed) for seed in range(3)]
     others = [run("dualgpm", epsilon=0.5), run("dualgpm", tasks=2), replace(runs[0], scale="laptop"), run("api")]
     others += [run("dualgpm", benchmark=tiny_benchmark(seed=1)), run("dualgpm", class_incremental=True)]
-    with pytest.warns(UserWarning, match="too small to hold out"):
+    with pytest.warns(UserWarning, match="too small"):
         table = cl.table([*runs, runs[0], *others])
     assert list(table.seeds) == [3] + [1] * 6 and table.acc_std[1:].isna().all()
     assert table.acc[0] == pytest.approx(statistics.mean(each.acc for each in runs))

@@ -141,7 +141,7 @@ def test_16_bit_colour_is_read_by_its_top_bits_and_refused_if_few_are_used(tmp_p
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     for path in write(tmp_path / "own", TRAIN).rglob("*.png"):  # Pillow cannot write these
-        rows = b"".join(b"\0" + row.tobytes() for row in (TRAIN[0][int(path.stem)] * np.uint16(factor)).astype(">u2"))
+        rows = b"".join(b"\0" + row.tobytes() for row in (TRAIN[0][int(path.stem)].astype(int) * factor).astype(">u2"))
         bodies = b"IHDR" + struct.pack(">2I5B", 8, 8, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"
         path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, bodies)))
     if factor == 257:
@@ -152,7 +152,7 @@ def test_16_bit_colour_is_read_by_its_top_bits_and_refused_if_few_are_used(tmp_p
 
 
 def test_what_image_folder_clips_is_named(tmp_path):
-    root = write(tmp_path / "own", GREY[0], convert=lambda x: 300 + np.uint16(16) * x)
+    root = write(tmp_path / "own", GREY[0], convert=lambda x: 300 + 16 * x.astype(np.uint16))
     with pytest.raises(ValueError, match="from_folder"):
         from_datasets(ImageFolder(root), tasks=2)
     with pytest.warns(UserWarning, match="All the images are identical"):
@@ -197,7 +197,7 @@ def test_a_few_copies_and_plain_colours_raise_no_alarm():
 def test_fingerprints_stay_as_released():
     """Checkpoints and sweep folders hold these. NumPy's generators may change, so the pixels come from a formula."""
     images, labels = (np.arange(20 * 192) ** 2 % 251).astype(np.uint8).reshape(20, 8, 8, 3), np.arange(20) % 4
-    deep = [(Image.fromarray(x[..., 0] * np.uint16(250)), y) for x, y in zip(images, labels, strict=True)]
+    deep = [(Image.fromarray(x[..., 0].astype(np.uint16) * 250), y) for x, y in zip(images, labels, strict=True)]
     benchmarks = [from_arrays(x, labels, tasks=2) for x in (images, images.astype(np.int16), images / 255)]
     found = [benchmark.fingerprint for benchmark in [*benchmarks, from_datasets(deep, tasks=2)]]
     assert found == ["0e1a2169927a3179", "f0a39b23057d9ffc", "020b4c66ec578428", "58f17b4651d8f6a9"]
