@@ -5,7 +5,7 @@ import shutil
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +103,10 @@ def full_precision(device: torch.device) -> Iterator[None]:
     """
     switches, users = _cuda_switches() if device.type == "cuda" else [], []
     for owner, name, _ in switches:
-        with suppress(RuntimeError):  # an older switch cannot be read once the user has set a newer one against it
+        try:
             users.append((owner, name, getattr(owner, name)))
+        except RuntimeError:  # the user has set a newer switch, and left this older one at its default
+            users.append((owner, name, True if name == "allow_tf32" else "highest"))
     try:
         for switch in switches:
             setattr(*switch)

@@ -110,7 +110,8 @@ PRESETS: list[Row] = [
     (_NULL_SPACE, "*", "laptop", {"optimizer": "adam", "lr": 3e-3, "first_lr": 1e-3, "head_lr": 3e-3, "cutoff": 30.0}),
     (_NULL_SPACE, "*", "paper", _ADAM_NSCL),
     (_NULL_SPACE, "split-cifar100-10", "paper", {"batch_size": 32, "cutoff": 10.0}),
-    ("api*", _CIFAR, "paper", {"start": "authors", "rounding": "up"}),  # only their AlexNet starts so
+    ("api*", _CIFAR, "paper", {"start": "authors"}),  # only their AlexNet starts so
+    ("api api-gpm api+*", _CIFAR, "paper", {"rounding": "up"}),
     ("trgp*", "cifar100-sup", "laptop", {"lr": 0.02}),  # it diverges at the protocol's rate
     ("sgp", "*", "laptop", {"alpha": 3.0}),
     ("*sgp", _CIFAR, "paper", {"lr": 0.05, "min_lr": 5e-5}),

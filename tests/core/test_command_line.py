@@ -17,7 +17,7 @@ from PIL import Image
 
 import cltoolkit as cl
 from cltoolkit import cli
-from cltoolkit.experiments.studies import STUDIES
+from cltoolkit.experiments.studies import STUDIES, Study
 
 SHORT = "rotated-fashion --tasks 2 --epochs 1 --device cpu"
 
@@ -87,7 +87,7 @@ def test_sweep_runs_a_grid_skips_it_the_second_time_and_reports_failures(command
 
 
 def test_study_lists_the_studies_and_runs_one(command, monkeypatch):
-    monkeypatch.setitem(STUDIES, "brief", lambda benchmark: cl.grid("finetune", benchmark, tasks=1, epochs=1))
+    monkeypatch.setitem(STUDIES, "brief", Study("Short.", lambda on: cl.grid("finetune", on, tasks=1, epochs=1)))
     assert [line.split()[0] for line in command("study")[1].splitlines()] == list(STUDIES)
     assert "1 run, 0 done before" in command("study brief --device cpu")[1]
     assert "2 run, 1 done before" in command("study brief --device cpu --seeds 0 4 5 --workers 2")[1]
