@@ -144,6 +144,7 @@ STUDIES = {
         _runs("finetune ewc mas ags-cl", seeds=SEEDS, vary=_BOTH),
         _runs("muc-mas den rgo dualgpm", vary=_BOTH),
         _runs("gpm", vary=_BOTH, epsilon=LOOSE_EPSILON, **_TRIAL),
+        _runs("gpm+sd", vary=_BOTH, **_TRIAL),
         _first_ten("gpm", vary={"zeta": (0.0, *GPM_ZETAS)} | _BOTH, seeds=SEEDS),
     ),
     "plasticity": Study(
@@ -226,7 +227,7 @@ STUDIES = {
     ),
     "sd-choices": Study(
         "GPM+SD at its preset and in other readings of its paper, beside GPM at two thresholds.",
-        _runs("gpm+sd", **_TRIAL),
+        _runs("gpm+sd", vary=_BOTH, **_TRIAL),
         *(_runs("gpm+sd", history="sum", **_TRIAL, **reading) for reading in SD_READINGS),
         _runs("gpm", vary={"epsilon": (0.97, LOOSE_EPSILON)}, **_TRIAL),
     ),

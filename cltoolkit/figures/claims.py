@@ -137,7 +137,7 @@ def _api_claims(scale: str) -> list[Claim]:
 def _sd_claims(scale: str) -> list[Claim]:
     both, leak = variant(scale, "gpm+sd"), dials(scale)["zeta"][-1]
     leaks = ("zeta_residual", "zeta_shared")
-    trial = {"validation": TRIAL_VALIDATION} if scale == "laptop" else {}  # the runs of the study sd-choices
+    trial = {"validation": TRIAL_VALIDATION, "norm": "batch"} if scale == "laptop" else {}  # runs of sd-choices
     return [
         Claim(
             "Steps in I interfere more than steps in R",
