@@ -18,6 +18,10 @@ from cltoolkit.results import Result
 MORE_SEEDS = tuple(range(8))  # for a claim that three could not decide; fixed before the other five were run
 EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
 GROWTH = {"rho": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9), "K": (5.0, 10.0)}
+PLANE = {  # of the playground's map, by scale: the values of ε, those of ρ, and the seeds
+    "quick": ((0.5, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999), (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.9), range(5)),
+    "laptop": ((0.5, 0.8, 0.9, 0.97, 0.999), (0.0, 0.2, 0.5, 0.7, 0.9), range(2)),
+}
 EQUAL_CHANNELS = (1, 2, 3)
 EPSILON_TASKS = 3
 SD_TASKS = 10  # after these, I has swallowed R, and R's settings have nothing to act on
@@ -118,6 +122,12 @@ def _over_epsilon(benchmark: str) -> list[Job]:
     return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
 
 
+def _over_the_plane(benchmark: str) -> list[Job]:
+    scale = choose_scale(benchmark, None)
+    epsilons, rhos, seeds = PLANE[scale]
+    return grid("api", benchmark, seeds=seeds, vary={"epsilon": epsilons, "rho": rhos}, **tested_alike(scale))
+
+
 def _headline(benchmark: str) -> list[Job]:
     methods = ["dualgpm", "api"] if benchmark == "cifar100-sup" else ["dualgpm", "api", "gpm+sd"]  # as the papers have
     return [Job(method, benchmark, "paper", settings=authors_choices(method, benchmark)) for method in methods]
@@ -156,6 +166,7 @@ STUDIES = {
         _first_ten("dualgpm", measure=("grr_sample", "grr_squared", "spectrum")),
     ),
     "growth": Study("API over ρ and K (API Fig. 6).", _runs("api", vary=GROWTH)),
+    "epsilon-rho": Study("API over ε and ρ together, for the map of notebook 15.", _over_the_plane),
     "starts": Study(
         "API's two starts for new channels.", _runs("api", seeds=SEEDS, vary={"start": ("zero", "authors")})
     ),

@@ -83,6 +83,10 @@ class Method(Configurable):
         """How many numbers the method keeps between tasks, beside the network. Images count by their pixels."""
         return 0
 
+    def kept_inputs(self, task: int) -> Tensor | None:
+        """A copy of the inputs that are stored of an old task. With them, `norm="refreshed"` is more exact."""
+        return None
+
     def stored_image_count(self) -> int:
         """How many training images are among them."""
         return 0

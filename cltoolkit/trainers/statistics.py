@@ -1,6 +1,6 @@
 """`norm="refreshed"`: keeping old tasks' BatchNorm statistics true while the weights move, without their inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from cltoolkit.data import Split
 from cltoolkit.models import Network
 
 _INPUTS = 256
+_FEWEST_KEPT = 8  # fewer real inputs than this tell less than many imitated ones
 
 
 class Moments(NamedTuple):
@@ -26,20 +27,22 @@ class Moments(NamedTuple):
         inputs = shuffled.take(slice(_INPUTS))[0]
         return cls(inputs.mean(0), inputs.std(0, correction=0), inputs.min(), inputs.max())
 
-    def stand_ins(self, shuffled: Split) -> Tensor:
-        """Another task's inputs, shifted and scaled to these moments, and kept within the range."""
+    def stand_ins(self, shuffled: Split, kept: Tensor | None) -> Tensor:
+        """The task's own inputs if the method has `kept` some, or else another task's, moved to these moments."""
+        if kept is not None and len(kept) >= _FEWEST_KEPT:
+            return kept[:_INPUTS]
         theirs = Moments.of(shuffled)
         standard = (shuffled.take(slice(_INPUTS))[0] - theirs.mean) / theirs.std.clamp_min(1e-6)
         return (self.mean + self.std * standard).clamp(self.low, self.high)
 
 
 @contextmanager
-def following_drift(network: Network, old_tasks: Sequence[Moments], newest: Split) -> Iterator[None]:
+def following_drift(network: Network, old_tasks: int, stand_ins: Callable[[int], Tensor]) -> Iterator[None]:
     """Train within the block. Each old task's statistics then move as those of its stand-ins have moved."""
-    earlier = [_measure(network, moments.stand_ins(newest), task) for task, moments in enumerate(old_tasks)]
+    earlier = [_measure(network, stand_ins(task), task) for task in range(old_tasks)]
     yield
-    for task, moments in enumerate(old_tasks):
-        later = _measure(network, moments.stand_ins(newest), task)
+    for task in range(old_tasks):
+        later = _measure(network, stand_ins(task), task)
         for norm, before, after in zip(network.norms, earlier[task], later, strict=True):
             known = slice(before.shape[1])  # a method may have added channels, which the old task does not read
             (mean_before, variance_before), (mean_after, variance_after) = before, after[:, known]

@@ -193,7 +193,10 @@ class Trainer(Learner):
         if self.settings.norm != "refreshed" or not self.network.norms:
             return nullcontext()
         self._moments += [Moments.of(self.task(old).train) for old in range(len(self._moments), task.index)]
-        return following_drift(self.network, self._moments, task.train)
+        kept = [self.method.kept_inputs(old) for old in range(task.index)]  # now, since training evicts some
+        return following_drift(
+            self.network, task.index, lambda old: self._moments[old].stand_ins(task.train, kept[old])
+        )
 
     def _test_without_task(self) -> None:
         if not (self.class_incremental and self.finished) or self.result.class_incremental_acc is not None:

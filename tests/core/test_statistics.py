@@ -45,6 +45,17 @@ def test_on_own_data_the_default_scores_as_the_true_statistics_would(method, dom
     assert stale.acc < trainer.result.acc - 2
 
 
+def test_replay_that_holds_all_the_old_inputs_has_their_exact_statistics():
+    trainer = cl.prepare("er", tiny_benchmark(), network="convnet", device="cpu", epochs=1)
+    for _ in range(3):
+        trainer.learn_task()
+    informed = copy.deepcopy(trainer.network)
+    informed.store_statistics(trainer.task(0).train.take()[0], 0)
+    for ours, true in zip(trainer.network.norms, informed.norms, strict=True):
+        assert torch.allclose(ours.mean[0], true.mean[0], atol=1e-4)
+        assert torch.allclose(ours.variance[0], true.variance[0], rtol=1e-2)
+
+
 @pytest.mark.parametrize("scale", ["quick", "laptop", "paper"])
 def test_no_default_for_own_data_or_an_own_network_depends_on_the_batch(scale):
     for method in cl.METHODS:

@@ -62,5 +62,8 @@ class Replay(Clipped):
     def stored_scalars(self) -> int:
         return sum(column.numel() for column in self.buffer.columns)
 
+    def kept_inputs(self, task: int) -> Tensor | None:
+        return self.buffer.columns[0][self.buffer.columns[2] == task] if len(self.buffer) else None
+
     def stored_image_count(self) -> int:
         return len(self.buffer)
