@@ -1,9 +1,11 @@
 """What a benchmark is: a sequence of tasks, each with its own classes and a training and a test split."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 
 Batch = tuple[Tensor, Tensor]  # normalised float images (n, channels, height, width), and labels (n,)
 Label = str | int | float  # as the user gave it; True and False count as numbers
+_VALUES_AT_ONCE = 2**17  # small batches are normalised several at a time, which saves more calls than arithmetic
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +46,20 @@ class Split:
     def batches(self, size: int, shuffle: bool = True) -> Iterator[Batch]:
         """One pass. A last batch of one joins the batch before it, since BatchNorm cannot normalise it alone."""
         order = self._shuffled() if shuffle else None
-        start = 0
-        while start < len(self):
-            stop = start + size + (size > 1 and len(self) - start == size + 1)
-            yield self.take(slice(start, stop) if order is None else order[start:stop])
-            start = stop
+        at_once = size * max(1, _VALUES_AT_ONCE // (size * math.prod(self.images.shape[1:])))
+        for start, stop in _stretches(len(self), at_once, size > 1):
+            images, labels = self.take(slice(start, stop) if order is None else order[start:stop])
+            for first, last in _stretches(stop - start, size, size > 1):
+                yield images[first:last], labels[first:last]
 
     def _shuffled(self) -> Tensor:
         # Drawn on the CPU, so that one seed gives one order on every device.
         return torch.randperm(len(self), device="cpu").to(self.labels.device)
+
+
+def _stretches(length: int, size: int, without_single: bool) -> Iterator[tuple[int, int]]:
+    starts = [start for start in range(0, length, size) if not (without_single and 0 < start == length - 1)]
+    return pairwise([*starts, length])
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,11 @@ from cltoolkit.results import Result
 
 MORE_SEEDS = tuple(range(8))  # for a claim that three could not decide; fixed before the other five were run
 EPSILONS = (0.8, 0.9, 0.94, 0.97, 0.99, 0.995)
+FINE_EPSILONS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999)
 GROWTH = {"rho": (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9), "K": (5.0, 10.0)}
 PLANE = {  # of the playground's map, by scale: the values of ε, those of ρ, and the seeds
-    "quick": ((0.5, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999), (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.9), range(5)),
-    "laptop": ((0.5, 0.8, 0.9, 0.97, 0.999), (0.0, 0.2, 0.5, 0.7, 0.9), range(2)),
+    "quick": ((0.5, 0.7, 0.8, 0.9, 0.97, 0.99, 0.999), (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0), range(5)),
+    "laptop": ((0.5, 0.8, 0.9, 0.97, 0.999), (0.0, 0.3, 0.5, 0.7, 0.9), range(2)),
 }
 EQUAL_CHANNELS = (1, 2, 3)
 EPSILON_TASKS = 3
@@ -122,6 +123,10 @@ def _over_epsilon(benchmark: str) -> list[Job]:
     return grid("dualgpm", benchmark, seeds=SEEDS, vary={"epsilon": EPSILONS}, ramp=0.0, tasks=tasks)
 
 
+def _over_growth(benchmark: str) -> list[Job]:
+    return grid("api", benchmark, seeds=SEEDS if choose_scale(benchmark, None) == "quick" else (0,), vary=GROWTH)
+
+
 def _over_the_plane(benchmark: str) -> list[Job]:
     scale = choose_scale(benchmark, None)
     epsilons, rhos, seeds = PLANE[scale]
@@ -165,7 +170,11 @@ STUDIES = {
         "GRR in all three definitions, and each layer's spectrum on the first task.",
         _first_ten("dualgpm", measure=("grr_sample", "grr_squared", "spectrum")),
     ),
-    "growth": Study("API over ρ and K (API Fig. 6).", _runs("api", vary=GROWTH)),
+    "constant-epsilon": Study(
+        "DualGPM at a constant ε, for each place of notebook 03's slider.",
+        _runs("dualgpm", seeds=SEEDS, vary={"epsilon": FINE_EPSILONS}, ramp=0.0, grr_batches=1),
+    ),
+    "growth": Study("API over ρ and K (API Fig. 6).", _over_growth),
     "epsilon-rho": Study("API over ε and ρ together, for the map of notebook 15.", _over_the_plane),
     "starts": Study(
         "API's two starts for new channels.", _runs("api", seeds=SEEDS, vary={"start": ("zero", "authors")})

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -76,7 +77,7 @@ class Projection(Method):
         """Line 4, and lines 9 to 15."""
         with self.projecting(by_input=self._is_unmodified()):
             fit(self, task)
-        self.record(gradient_norm=self._norm_sum / self._steps)
+        self.record(gradient_norm=torch.stack(self._norms).mean() if self._norms else 0.0)
 
     def trainable(self, task: TrainingTask) -> list[Any]:
         maps = [layer.input_map for layer in self.network.layers.values()]
@@ -95,7 +96,7 @@ class Projection(Method):
             for name, layer in self.network.layers.items()
             if by_input and isinstance(layer, SharedLinear) and settings.batch_size < len(layer.weight)
         }
-        self._norm_sum, self._steps = torch.zeros((), device=self.network.device), 0
+        self._norms: list[Tensor] = []
         with stepping.projecting_inputs(self._by_input, self.memories):
             yield
 
@@ -116,8 +117,7 @@ class Projection(Method):
             gradients = {name: stepping.projected(memories[name], raw) for name, raw in gradients.items()}
             stepping.project_update(optimizer, weights, memories, self.step_scale)
         if gradients:
-            self._norm_sum += vector_norm(torch.stack([vector_norm(gradient) for gradient in gradients.values()]))
-        self._steps += 1
+            self._norms.append(reduce(torch.hypot, map(vector_norm, gradients.values())))
 
     def step_scale(self, name: str) -> float:
         """What a layer's projected update is multiplied by."""

@@ -12,6 +12,7 @@ from cltoolkit.models import Network
 from cltoolkit.settings import Settings
 
 _TEST_BATCH = 128
+_SMALL_INPUT = 256  # values; a batch of these is four times as large
 
 
 def uses_batch_statistics(network: Network, task: int) -> bool:
@@ -53,7 +54,8 @@ def _in_batches(network: Network, split: Split, task: int, settings: Settings) -
     network.eval()
     # Batch statistics need shuffled batches: those of a class-sorted batch say nothing about the task.
     by_batch = uses_batch_statistics(network, task)
-    batches = split.batches(settings.batch_size) if by_batch else split.batches(_TEST_BATCH, shuffle=False)
+    size = 4 * _TEST_BATCH if split.images[:1].numel() <= _SMALL_INPUT else _TEST_BATCH
+    batches = split.batches(settings.batch_size) if by_batch else split.batches(size, shuffle=False)
     outputs = [(network(images, task), labels) for images, labels in batches]
     logits, labels = (torch.cat(parts) for parts in zip(*outputs, strict=True))
     return logits, labels
