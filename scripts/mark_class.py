@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 
-from make_handouts import ROOT, add_source_option, read_sources, user_path
+from make_handouts import ROOT, add_source_option, handouts, read_sources, user_path
 from marking import Marked, mark
 from nbformat import NotebookNode, v4
 from submissions import Submission, find_submissions
@@ -37,7 +37,7 @@ def write_feedback(submission: Submission, marked: Marked, source: NotebookNode,
     lines = [f"**Automatic marks: {marked.visible:g} visible and {marked.hidden:g} hidden.**"]
     lines += [f"- failed: {name}" for name in marked.failed] + [f"- {note}" for note in marked.notes]
     notebook = source | {"cells": [v4.new_markdown_cell("\n".join(lines)), *marked.cells]}
-    stem = re.sub(r"[^\w-]+", "_", submission.student)[-50:] + f"-{submission.assignment}"
+    stem = re.sub(r"[^\w-]+", "_", submission.student)[:50] + f"-{submission.assignment}"
     paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.ipynb" for number in count(1))
     path = next(path for path in paths if not path.exists())
     folder.mkdir(exist_ok=True)
@@ -67,6 +67,7 @@ def main(words: list[str] | None = None) -> None:
     if arguments.timeout < 1 or not 0 <= arguments.seed < 2**32:
         parser.error("--timeout must be at least 1, and --seed from 0 to 2³² − 1.")
     sources = read_sources(arguments.source)
+    handouts(sources)  # it refuses a source whose markers are wrong
     found = find_submissions(place, sources)
     if not found:
         parser.error(f"{place} is empty.")

@@ -54,9 +54,11 @@ def _tidy_outputs(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept: list[NotebookNode] = []
     for output in outputs:
         data = output.get("data", {})
-        data.pop(WIDGET, None)  # an explorer leaves its still
-        if data == {"text/plain": ""} or output.get("metadata") == asleep.METADATA:  # a finished bar; a second still
+        data.pop(WIDGET, None)
+        if data == {"text/plain": ""}:  # a finished progress bar
             continue
+        if asleep.MARK.items() <= output.get("metadata", {}).items():  # an explorer leaves its plain picture
+            del data["text/html"], output.metadata["cltoolkit"]
         if "text/plain" in data:
             data["text/plain"] = _without_paths(data["text/plain"])
         if output.output_type == "stream":

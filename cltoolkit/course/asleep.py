@@ -1,30 +1,33 @@
-"""What stands in for an explorer when its kernel is gone: after a restart, or when the notebook is reopened.
+"""What stands in for an explorer when it has no kernel: after a restart, on GitHub, or in a teacher's copy.
 
-JupyterLab prefers a widget to the still in the same output, and shows an error once the widget's model is lost. So a
-second, hidden output follows. Its style shows it, and hides the first, just when that holds no working picture. Other
-front ends match none of the selectors. An untrusted notebook loses the style, but shows the still anyway.
+An explorer leaves two outputs. The first is the widget. The second is a still with the table of runs, which is renewed
+after each run, and which a style hides for as long as the widget is alive. An untrusted notebook shows no widget and
+drops all styles, so there the still shows too.
 """
 
 import base64
+from typing import Any
 
 import numpy as np
 
-from cltoolkit.plots.canvas import png, screen_width
+from cltoolkit.plots.canvas import bundle, screen_width
 
-WAKE = "This is a still picture. To bring it to life, choose Run ▸ Run All Cells."
-METADATA = {"cltoolkit": "asleep"}  # marks the second output
+WAKE = "This is a still picture. To bring it to life, open the notebook in JupyterLab and choose Run ▸ Run All Cells."
+MARK = {"cltoolkit": "asleep"}  # in the second output's metadata
 
-_DEAD = ".jp-OutputArea-child:is(:not(:has(img)), :has(.cltoolkit-explorer.jupyter-widgets-disconnected))"
+_ALIVE = ".cltoolkit-explorer:not(.jupyter-widgets-disconnected) img"
 _STYLE = f"""
-{_DEAD}:has(+ * .cltoolkit-asleep), .jp-OutputArea-child:has(.cltoolkit-asleep) {{ display: none }}
-{_DEAD} + .jp-OutputArea-child:has(.cltoolkit-asleep) {{ display: flex }}
-{_DEAD} + .jp-OutputArea-child .cltoolkit-asleep {{ display: block !important }}
+:root:has(.alive-NAME{_ALIVE}) :is(.asleep-NAME, .jp-OutputArea-child:has(.asleep-NAME)) {{ display: none }}
+.jp-OutputArea-child:not(:has({_ALIVE})):has(+ * .cltoolkit-asleep) {{ display: none }}
+.jp-OutputArea .cltoolkit-asleep::before {{ content: "{WAKE}"; display: block }}
 """
 
 
-def stand_in(pixels: np.ndarray, table: str) -> dict[str, str]:
-    """The second output's data. `table` is HTML."""
-    source = f"data:image/png;base64,{base64.b64encode(png(pixels)).decode()}"
+def stand_in(name: str, pixels: np.ndarray, description: str, table: str) -> dict[str, Any]:
+    """The second output, as keywords for `display`. The widget has the class alive-`name`, and `table` is HTML."""
+    data, metadata = bundle(pixels, description)
+    source = f"data:image/png;base64,{base64.b64encode(data['image/png']).decode()}"
     picture = f'<img src="{source}" width="{screen_width(pixels)}" alt="The explorer’s picture">'
-    content = f'<div class="cltoolkit-asleep" style="display: none"><div>{WAKE}</div>{picture}{table}</div>'
-    return {"text/html": f"<style>{_STYLE}</style>{content}"}
+    content = f'<div class="cltoolkit-asleep asleep-{name}">{picture}{table}</div>'
+    data["text/html"] = f"<style>{_STYLE.replace('NAME', name)}</style>{content}"
+    return {"data": data, "metadata": metadata | MARK}

@@ -51,7 +51,7 @@ class TwoBenchmarks(Explorer):
 def mark_trained(axes: Axes, points: Iterable[Iterable[float]]) -> None:
     """Stars for the student's own runs, numbered as in the table. Stars that touch share a label.
 
-    One beyond the limits stands at the edge, and its label says so.
+    One beyond the limits stands at the edge, and its label says so. One at NaN is left out, and keeps its number.
     """
     true = np.array([tuple(point) for point in points]).reshape(-1, 2)
     if not len(true):
@@ -60,13 +60,15 @@ def mark_trained(axes: Axes, points: Iterable[Iterable[float]]) -> None:
     axes.plot(*shown.T, **_STAR, clip_on=False)
     on_screen = axes.transData.transform(shown)
     labels: dict[int, list[str]] = defaultdict(list)
-    for index, beyond in enumerate((shown != true).any(axis=1)):
+    for index in np.flatnonzero(np.isfinite(true).all(axis=1)).tolist():
+        beyond = (shown[index] != true[index]).any()
         touching = (other for other in labels if math.dist(on_screen[other], on_screen[index]) < _TOUCHING)
         labels[next(touching, index)].append(f"{index + 1} (off the scale)" if beyond else f"{index + 1}")
     for index, words in labels.items():
         side = -1 if on_screen[index, 0] > axes.bbox.x0 + 0.7 * axes.bbox.width else 1
-        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "bottom", "weight": "bold", "fontsize": 9}
-        axes.annotate(", ".join(words), shown[index], (5 * side, 4), textcoords="offset points", **style)
+        style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "bottom", "weight": "bold", "fontsize": 8}
+        style["bbox"] = {"boxstyle": "square, pad=0.12", "facecolor": plots.INK, "linewidth": 0}  # unlike other labels
+        axes.annotate(", ".join(words), shown[index], (7 * side, 5), textcoords="offset points", color="white", **style)
 
 
 def span(values: Iterable[float], below: float = 0.1, above: float = 0.1) -> tuple[float, float]:

@@ -94,8 +94,15 @@ def data_frame(rows: Sequence[Row], settings: Sequence[str]) -> "pd.DataFrame":
 
 
 def table_html(rows: Sequence[Row]) -> str:
+    """The newest run comes first."""
     if not rows:
         return ""
-    frame = data_frame(rows, ()).reset_index(allow_duplicates=True)
-    table = frame.to_html(index=False, border=0, formatters=_SCORES, float_format="{:g}".format)
+    frame = data_frame(rows, ())[::-1].reset_index(allow_duplicates=True)
+    table = frame.to_html(index=False, border=0, formatters=_SCORES, float_format="{:g}".format, na_rep="")
     return f'<div class="jp-RenderedHTMLCommon tex2jax_ignore" style="line-height: 1.1">{table}</div>'
+
+
+def newest_in_words(rows: Sequence[Row]) -> str:
+    """Such as "Run 3: ACC 72.1, BWT -0.3". It stands beside the button, since the table may lie below the screen."""
+    scores = [f"{name} {form(rows[-1][name])}" for name, form in _SCORES.items() if rows and name in rows[-1]]
+    return f"Run {len(rows)}: {', '.join(scores)}" if scores else ""

@@ -13,6 +13,8 @@ import nbformat
 import pytest
 import torch
 from assignment_answers import RIGHT, WRONG
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from nbformat.v4 import new_code_cell, new_notebook
 
 from cltoolkit.course import Mistake
@@ -48,7 +50,7 @@ def _shortened(monkeypatch):
 def scripts(monkeypatch):
     pytest.importorskip("nbgrader", reason="it is in the extra `teach`")
     monkeypatch.syspath_prepend(ROOT / "scripts")
-    names = ("make_handouts", "mark_class", "submissions")
+    names = ("make_handouts", "mark_class", "marking", "submissions")
     return SimpleNamespace(**{name: importlib.import_module(name) for name in names})
 
 
@@ -129,6 +131,7 @@ def test_a_handout_tells_nothing_and_earns_nothing(scripts, tmp_path):
         nbformat.validate(handout)
         for ours, theirs in zip(source.cells, handout.cells, strict=True):
             assert not theirs.get("outputs")
+            assert not is_check(ours) or "raises-exception" in theirs.metadata.tags  # or else it stops Run All
             assert not re.search("SOLUTION|HIDDEN TESTS", theirs.source)
             for secret in re.findall(r"BEGIN (?:SOLUTION|HIDDEN TESTS)\n(.*?)# END", ours.source, re.DOTALL):
                 assert not {line for line in secret.splitlines() if line.strip()} & set(theirs.source.splitlines())
@@ -196,6 +199,62 @@ def test_a_real_assignment_is_marked_in_a_real_kernel(scripts, tmp_path):
     assert [rows["ada"][key] for key in ("assignment", "visible", "hidden", "notes")] == [name, "40", "40", ""]
 
 
+def test_a_students_names_reach_no_check_and_an_experiment_without_output_is_noted(scripts, tmp_path):
+    notebook = copy.deepcopy(SOURCES["1_protected_network"])
+    scratch = (
+        "from copy import copy\nchange = matrix = F = 0\nfor step in range(2): pass\ntorch.set_grad_enabled(False)"
+    )
+    notebook.cells.insert(notebook.cells.index(cell_of(notebook, "step-sgd")), new_code_cell(scratch))
+    cell_of(notebook, "study").outputs = []
+    row = marks_of(scripts, hand_in(tmp_path / "class", {"ada.ipynb": notebook}), "--timeout", 600)["ada"]
+    assert (row["automatic"], row["notes"]) == ("80", "the experiment has no output")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [
+            "Wei Wang_11_assignsubmission_file_/a.ipynb",
+            "Wei Wang_11_assignsubmission_file/b.ipynb",
+            "Wei Wang_12_assignsubmission_file_a.ipynb",
+        ],
+        ["all/wangwei_101_9001_a.ipynb", "all/wangwei_LATE_101_9002_b-1.ipynb", "all/wangwei_102_9003_a.ipynb"],
+        [f"Week_3_wei_{who}_attempt_2026-03-0{day}-10-00-00_a.ipynb" for day, who in enumerate(("w1", "w1", "w2"))],
+        [f"Wang, Wei({who})/Submission attachment(s)/{n}.ipynb" for n, who in enumerate((401, 401, 402))],
+        ["Wei Wang (20231234).ipynb", "Wei Wang (20231234) (1).ipynb", "Wei Wang (20239876)-Copy1.ipynb"],
+    ],
+    ids=["Moodle", "Canvas", "Blackboard", "Sakai", "by hand"],
+)
+def test_two_files_of_one_student_are_joined_and_a_namesake_is_kept_apart(scripts, tmp_path, files):
+    found = scripts.submissions.find_submissions(hand_in(tmp_path, dict.fromkeys(files, new_notebook())), SOURCES)
+    first, second, namesake = ({each.file: each.student for each in found}[name] for name in files)
+    assert first == second != namesake and re.search("(?i)wei|w1", first)
+
+
+@pytest.mark.parametrize(
+    ("cell", "old", "new"),
+    [
+        ("rows-hidden", "HIDDEN TESTS", "HIDEN TEST"),
+        ("rows-hidden", "# BEGIN HIDDEN TESTS\n", ""),
+        ("rows-hidden", "HIDDEN TESTS", "PRIVATE"),
+        (
+            "memory",
+            "# BEGIN SOLUTION\n        self.gram += X.T @ X\n        # END SOLUTION",
+            "# start solution\n        self.gram += X.T @ X",
+        ),
+        ("matrix", "    W = ", "    # BEGIN SOLUTION\n    # END SOLUTION\n    W = "),
+        ("explain-task", "Write at most", "=== BEGIN MARKSCHEME ===\nWrite at most"),
+    ],
+)
+def test_no_handout_is_written_if_a_secret_would_survive(scripts, tmp_path, cell, old, new):
+    notebook = copy.deepcopy(SOURCES["1_protected_network"])
+    cell_of(notebook, cell).source = cell_of(notebook, cell).source.replace(old, new)
+    source = hand_in(tmp_path / "source", {"a/a.ipynb": small_assignment(), "b/b.ipynb": notebook})
+    with pytest.raises(SystemExit, match=f"b cannot be handed out.* cell {cell}"):
+        scripts.make_handouts.main(["--source", str(source), "--out", str(tmp_path / "out")])
+    assert not (tmp_path / "out").exists()
+
+
 def small_assignment():
     """Three parts, of 1 + 2, 4 + 8 and 16 + 32 marks, so that a total tells which checks passed. It needs no torch."""
 
@@ -204,7 +263,7 @@ def small_assignment():
         marks |= {"schema_version": 3} | ({"points": points} if points else {})
         return new_code_cell(source, id=name, metadata={"nbgrader": marks, "tags": list(tags)})
 
-    cells = [cell("tools", "import os, time\ndef expect(a, b):\n    assert a == b", ["before-each-check"])]
+    cells = [cell("tools", "import os, time\ndef expect(a, b):\n    assert a == b")]
     for place, part in enumerate("abc"):
         hidden = f"expect({part}(4), 8)\nexpect(os.environ['CLTOOLKIT_MARKING_SEED'], '5')"
         cells += [
@@ -272,6 +331,53 @@ def test_a_class_in_which_everything_goes_wrong(scripts, tmp_path, capsys):
         feedback = nbformat.read(tmp_path / "marks-feedback" / rows[student]["feedback"], 4)
         nbformat.validate(feedback)
         assert rows[student]["failed"].split()[0] in feedback.cells[0].source
+
+
+SCRATCH = (
+    "expect = time = os = 3",
+    "for a in range(2): b = c = a",
+    "import ipywidgets\nipywidgets.interact(lambda x: print(x), x=3)",
+    "from tqdm.auto import tqdm\nfor _ in tqdm(range(300), miniters=1, mininterval=0): pass",
+    "from time import time",
+    "%pip uninstall -y no-such-package",
+    "%reset -f",
+    "1 / 0",
+    "input()",
+    "",
+)
+
+
+@settings(max_examples=6, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.randoms(use_true_random=True))
+def test_a_right_submission_keeps_its_marks_whatever_lies_around_its_answers(scripts, chance):
+    source = small_assignment()
+    notebook = scripts.make_handouts.handout(source)
+    for part in "abc":
+        cell_of(notebook, part).source = f"def {part}(x):\n    return os.path.sep and 2 * x"
+    copies = copy.deepcopy(chance.choices(notebook.cells[:-1], k=3))
+    for cell in [*copies, *map(new_code_cell, chance.sample(SCRATCH, 6))]:
+        notebook.cells.insert(chance.randrange(len(notebook.cells) + 1), cell)
+    notebook.cells.insert(0, new_code_cell("def b(x):\n    return 'a first attempt'"))
+    marked = scripts.marking.mark(scripts.submissions._cells(json.dumps(notebook).encode()), source, 300, 5)
+    assert (marked.visible + marked.hidden, marked.failed) == (63, [])
+
+
+def test_a_submission_has_a_home_of_its_own_and_none_of_the_lecturers_variables(scripts, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("A_TOKEN", "the lecturer's")
+    notebook = small_assignment()
+    looking = """import pathlib, subprocess, sys, tempfile
+for folder in (pathlib.Path.home(), tempfile.gettempdir(), '.'):
+    open(os.path.join(folder, 'mine.txt'), 'x').close()
+assert 'A_TOKEN' not in os.environ
+assert b'cannot be changed' in subprocess.check_output([sys.executable, '-m', 'pip', '--version'])"""
+    notebook.cells.insert(1, new_code_cell(looking))
+    cell_of(notebook, "c").update(cell_type="markdown")
+    source = hand_in(tmp_path / "source", {"small/small.ipynb": small_assignment()})
+    folder = hand_in(tmp_path / "class", {"ada.ipynb": notebook, "ben.ipynb": notebook})
+    rows = marks_of(scripts, folder, "--source", source, "--seed", 5, "--timeout", 300).values()
+    assert {(row["automatic"], row["notes"]) for row in rows} == {("63", "c was not a code cell, and was run as one")}
+    assert not (tmp_path / "mine.txt").exists()
 
 
 def test_a_fault_of_the_teachers_own_gives_nobody_zero(scripts, tmp_path):

@@ -51,7 +51,8 @@ def test_lab_starts_jupyterlab_in_the_folder_with_the_remaining_options(tmp_path
 
     monkeypatch.setattr(lab.subprocess, "Popen", pretend)
     assert main(["lab", str(tmp_path), "--no-browser", "--port=8890"]) == 7
-    assert started[0][:3] == [sys.executable, "-m", "jupyterlab"] and started[0][-2:] == ["--no-browser", "--port=8890"]
+    assert started[0][:4] == [sys.executable, "-P", "-m", "jupyterlab"]
+    assert started[0][-2:] == ["--no-browser", "--port=8890"]
     assert started[1] == tmp_path
 
 

@@ -2,9 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -19,8 +17,7 @@ from cltoolkit.course.controls import TRAIN_ON_BUNDLED, Row, data_frame, row
 from cltoolkit.course.explorer import Progress
 from cltoolkit.experiments import Job, run
 from cltoolkit.experiments.comparing import FAILS, HOLDS, UNCLEAR
-from cltoolkit.figures.retraining import missing_jobs
-from cltoolkit.results import Result
+from cltoolkit.results import Result, load_result
 
 _VIEWS = {"side by side": "both", "recorded": "recorded", "yours": "yours"}
 _UNCLEAR = "cannot be told"
@@ -31,8 +28,16 @@ _LETTERS_ACROSS = 60  # one of them, beside its legend
 
 class Retrained(NamedTuple):
     name: str
+    source: figures.Source  # the folder of its runs, and their seed
     runs: list[tuple[Job, Result]]
-    figure: plots.Picture  # at its own size, for `savefig`
+    first: int  # the number of its first run in the table
+
+    @property
+    def figure(self) -> plots.Picture:
+        """At its own size, for `savefig`."""
+        last = self.first + len(self.runs) - 1
+        numbers = f"runs {self.first} to {last}" if last > self.first else f"run {last}"
+        return _made(self.name, self.source, f"Yours ({numbers}, seed {self.source.seeds[0]})")
 
 
 class FigurePicker(Explorer):
@@ -51,7 +56,8 @@ class FigurePicker(Explorer):
         pictures = [each for each in figures.EXHIBITS.values() if each.is_figure]
         pictures = lesson.size(pictures, [figures.EXHIBITS[name] for name in ("api_fig03", "api_fig10")])
         # Drawn now, so that the controls answer at once.
-        self._pictures = {(each.name, "recorded"): self._fitted(_made(each.name)) for each in pictures}
+        self._recorded = {each.name: self._fitted(_made(each.name)) for each in pictures}
+        self._yours: dict[tuple[str, str], tuple[Retrained, np.ndarray]] = {}  # by the figure and the view
         blank = plots.Picture(self.size)
         blank.text(0.5, 0.5, "You have not retrained this figure yet. Press the blue button.", ha="center")
         self._blank = blank.render()
@@ -60,38 +66,46 @@ class FigurePicker(Explorer):
 
     def pixels(self) -> np.ndarray:
         name, view = self.values.values()
-        return self._pictures.get((name, view), self._blank if view == "yours" else self._pictures[name, "recorded"])
+        newest = next((each for each in reversed(self.trained) if each.name == name), None)
+        if view == "recorded" or newest is None:
+            return self._blank if view == "yours" else self._recorded[name]
+        if self._yours.get((name, view), (None,))[0] is not newest:
+            pair = (self._fitted(each, halved=True) for each in (_made(name, None, "Recorded"), newest.figure))
+            picture = np.concatenate(list(pair), axis=1) if view == "both" else self._fitted(newest.figure)
+            self._yours[name, view] = newest, picture
+        return self._yours[name, view][1]
 
     def train(self, progress: Progress, name: str, **_: Any) -> Retrained:
+        """Each run is written as it ends, so after an interrupt the button goes on with those that are missing."""
         seed = sum(earlier.name == name for earlier in self.trained)
-        with TemporaryDirectory() as temporary:
-            own = figures.Source("quick", (seed,), Path(temporary), self.lesson.size(None, 1))
-            runs = self._make_runs(name, own, progress)
-            first = 1 + len(self.rows())
-            numbers = f"runs {first} to {first + len(runs) - 1}" if len(runs) > 1 else f"run {first}"
-            yours = partial(_made, name, own, f"Yours ({numbers}, seed {seed})")
-            pair = [self._fitted(each, halved=True) for each in (_made(name, None, "Recorded"), yours())]
-            alone, retrained = self._fitted(yours()), Retrained(name, runs, yours())
-        self._pictures |= {(name, "yours"): alone, (name, "both"): np.concatenate(pair, axis=1)}
-        return retrained
+        source = self._source(name, seed, self.lesson.size(None, 1))
+        jobs, made = [(path, job) for path, job in _jobs(name, source).items() if not path.exists()], 0
+
+        def advance(done: int, total: int) -> object:
+            return progress(round(100 * (made + done / total)), 100 * len(jobs))
+
+        for path, job in jobs:
+            arguments: dict[str, Any] = {"device": self.lesson.device, "progress": advance, **job.settings}
+            run(job.method, job.benchmark, job.scale, job.seed, **arguments).save(path)
+            made += 1
+        return self.from_json({"name": name, "seed": seed, "epochs": source.epochs})
+
+    def to_json(self, outcome: Retrained) -> Any:
+        return {"name": outcome.name, "seed": outcome.source.seeds[0], "epochs": outcome.source.epochs}
+
+    def from_json(self, stored: Any) -> Retrained:
+        source = self._source(**stored)
+        runs = [(job, load_result(path)) for path, job in _jobs(stored["name"], source).items()]
+        return Retrained(stored["name"], source, runs, 1 + len(self.rows()))
 
     def table(self) -> Any:
         return data_frame(self.rows(), ("figure", "settings"))
 
-    def _make_runs(self, name: str, source: figures.Source, progress: Progress) -> list[tuple[Job, Result]]:
-        wanted = missing_jobs([figures.EXHIBITS[name]], source)
-        jobs = [(folder, job) for folder, each in wanted.items() for job in each]
-        runs: list[tuple[Job, Result]] = []
+    def _source(self, name: str, seed: int, epochs: int | None) -> figures.Source:
+        return figures.Source("quick", (seed,), self.shelf.folder / f"{name}-seed{seed}", epochs)
 
-        def advance(done: int, total: int) -> object:
-            return progress(round(100 * (len(runs) + done / total)), 100 * len(jobs))
-
-        for folder, job in jobs:
-            arguments: dict[str, Any] = {"device": self.lesson.device, "progress": advance, **job.settings}
-            result = run(job.method, job.benchmark, job.scale, job.seed, **arguments)
-            result.save(folder / f"{job.name}.json")
-            runs.append((job, result))
-        return runs
+    def _file_stem(self) -> str:
+        return self.values["name"]
 
     def rows(self) -> list[Row]:
         return [
@@ -113,6 +127,12 @@ class FigurePicker(Explorer):
                     text.set_text("\n".join(textwrap.fill(line, letters) for line in text.get_text().splitlines()))
         picture.set_size_inches(width, height)
         return picture.render()
+
+
+def _jobs(name: str, source: figures.Source) -> dict[Path, Job]:
+    """A figure's runs, by their files."""
+    needs = figures.EXHIBITS[name].needs(source.scale).values()
+    return {source.folder_for(need) / f"{job.name}.json": job for need in needs for job in source.jobs(need)}
 
 
 def _made(name: str, source: figures.Source | None = None, whose: str = "") -> plots.Picture:
