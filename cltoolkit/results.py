@@ -53,7 +53,8 @@ class Result:
         if share := self.provenance.get("held_share"):
             scores += f"; {share:.0%} of the network cannot be protected, and is held after task 1"
         scale = f"{self.scale} preset of {self.provenance['preset']}" if "preset" in self.provenance else self.scale
-        return f"{self.method} on {self.benchmark} ({self.origin}, {scale}, seed {self.seed}, {count}){scores}"
+        label = self.method + "".join(f" {name}={self.settings[name]}" for name in self.provenance.get("chosen", ()))
+        return f"{label} on {self.benchmark} ({self.origin}, {scale}, seed {self.seed}, {count}){scores}"
 
     @property
     def accuracy(self) -> np.ndarray:

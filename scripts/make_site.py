@@ -1,6 +1,6 @@
-"""Make a static site of the lessons, the gallery and the manual, from the stored outputs. No kernel runs.
+"""Make a static site of the lessons, the gallery and the manual, from the stored outputs.
 
-python scripts/make_site.py [--out FOLDER]
+python scripts/make_site.py [--out FOLDER] [--stills]
 
 The pages are copied in the repository's layout, so that their links hold, and Sphinx builds them. Any warning fails.
 """
@@ -13,12 +13,11 @@ import tempfile
 from pathlib import Path
 
 import nbformat
-from publishing import HERE, ROOT, lessons, mathjax
+from publishing import HERE, ROOT, frames, lessons, mathjax
 from sphinx.cmd.build import build_main
 
 PAGES = ("README.md", "CHANGELOG.md", "docs/*.md", "figures/**/*.md", "cltoolkit/data/bundled/README.md")
 PICTURES = ("figures/**/*.png", "figures/**/*.gif")
-STILL = "A still of an explorer. Its controls work in JupyterLab."
 LINK = re.compile(r"\[([^\[\]]*)\]\(([\w./-]+)(#[\w-]*)?\)")
 
 
@@ -46,7 +45,24 @@ def contents(root: Path) -> str:
     return "".join(tree.format(caption, "\n".join(names)) for caption, names in parts.items())
 
 
-def stage(root: Path, source: Path) -> None:
+def for_readers(cell: nbformat.NotebookNode, drawn: Path | None, lesson: str) -> None:
+    """An explorer gets sliders if it has frames, and otherwise a line that calls it a still."""
+    outputs = []
+    for output in (output for output in cell.outputs if not frames.is_for_jupyter(output)):
+        if sliders := frames.moving(output, drawn and drawn / lesson, f"../_static/frames/{lesson}"):
+            outputs.append(nbformat.v4.new_output("display_data", {"text/html": sliders}))
+            continue
+        outputs.append(output)
+        if "image/png" in output.get("data", {}):
+            cell.metadata.setdefault("mystnb", {"image": {"alt": output.data.get("text/plain", "A figure")}})
+        if frames.explorer_in(output):
+            outputs.append(
+                nbformat.v4.new_output("display_data", {"text/html": f'<p class="still">{frames.STILL}</p>'})
+            )
+    cell.outputs = outputs
+
+
+def stage(root: Path, source: Path, drawn: Path | None) -> None:
     pages, pictures = ([path for each in globs for path in root.glob(each)] for globs in (PAGES, PICTURES))
     published = {path.resolve() for path in (*pages, *pictures, *lessons(root))}
 
@@ -68,26 +84,24 @@ def stage(root: Path, source: Path) -> None:
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
                 cell.source = relinked(cell.source, path, published)
-            figures = [output for output in cell.get("outputs", ()) if "image/png" in output.get("data", {})]
-            if figures:
-                cell.metadata["mystnb"] = {"image": {"alt": figures[0].data.get("text/plain", "A figure")}}
-            if any(figure.data.get("text/plain", "").endswith("(interactive)") for figure in figures):
-                caption = {"text/html": f'<p class="still">{STILL}</p>'}
-                cell.outputs.append(nbformat.v4.new_output("display_data", caption))
+            elif cell.cell_type == "code":
+                for_readers(cell, drawn, path.stem)
         nbformat.write(notebook, place(path))
     shutil.copy(HERE / "conf.py", source)
     (source / "_static").mkdir()
-    for path in (HERE / "custom.css", mathjax()):
+    for path in (HERE / "custom.css", *HERE.glob("*.js"), mathjax()):
         shutil.copy(path, source / "_static")
+    if drawn:
+        frames.copy(drawn, source / "_static" / "frames")
 
 
-def build(root: Path, out: Path) -> int:
-    """The last site stays until a new one has been built without a warning."""
+def build(root: Path, out: Path, drawn: Path | None = None) -> int:
+    """The last site stays until a new one has been built without a warning. `drawn` is a folder of frames."""
     if out.exists() and not (out / ".buildinfo").exists() and (out.is_file() or any(out.iterdir())):
         raise SystemExit(f"{out} holds something other than the site. Give --out a new or empty folder.")
     with tempfile.TemporaryDirectory() as name:
         source, html, trees = (Path(name) / part for part in ("source", "html", "trees"))
-        stage(root, source)
+        stage(root, source, drawn)
         if failed := build_main(["-q", "-W", "--keep-going", "-d", str(trees), str(source), str(html)]):
             print(
                 "The site was not built. Mend what the warnings name, in the repository's own files.", file=sys.stderr
@@ -101,6 +115,8 @@ def build(root: Path, out: Path) -> int:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Make a static site of the course, without running it.")
+    parser = argparse.ArgumentParser(description="Make a static site of the course.")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "site", help="default: build/site")
-    sys.exit(build(ROOT, parser.parse_args().out.resolve()))
+    parser.add_argument("--stills", action="store_true", help="run no lesson, and so have no sliders")
+    arguments = parser.parse_args()
+    sys.exit(build(ROOT, arguments.out.resolve(), None if arguments.stills else frames.draw(lessons())))

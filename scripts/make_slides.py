@@ -1,6 +1,6 @@
-"""Make a deck of slides from each lesson's cells and stored outputs. No kernel runs.
+"""Make a deck of slides from each lesson's cells and stored outputs.
 
-python scripts/make_slides.py [03 05 ...] [--out FOLDER] [--reveal FOLDER]
+python scripts/make_slides.py [03 05 ...] [--out FOLDER] [--reveal FOLDER] [--stills]
 
 A lesson is cut into blocks (a paragraph, a figure, the rows of a table), each with an estimate of its height, and the
 blocks are dealt on to slides. Where an estimate is too low, the deck shrinks that slide in the browser.
@@ -26,7 +26,7 @@ from bs4 import BeautifulSoup, Tag
 from nbconvert.filters import markdown2html, strip_ansi
 from nbformat import NotebookNode
 from PIL import Image
-from publishing import HERE, ROOT, lessons, mathjax
+from publishing import HERE, ROOT, frames, lessons, mathjax
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
@@ -188,8 +188,12 @@ def parsed(markup: str) -> BeautifulSoup:
     return soup
 
 
-def from_output(output: NotebookNode) -> list[Block]:
+def from_output(output: NotebookNode, drawn: Path | None) -> list[Block]:
     data = output.get("data", {})
+    if frames.is_for_jupyter(output):
+        return []
+    if drawn and (sliders := frames.moving(output, drawn, f"frames/{drawn.name}")):
+        return [Block(sliders, HEIGHT, "figure")]
     if "image/png" in data:
         across, down = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).size
         # At least as large as in the notebook. It grows into whatever room its slide has left.
@@ -207,13 +211,13 @@ def from_output(output: NotebookNode) -> list[Block]:
     return listing(text, "output") if text.strip() else []
 
 
-def from_code(cell: NotebookNode) -> list[Block]:
+def from_code(cell: NotebookNode, drawn: Path | None) -> list[Block]:
     if "course.start(" in cell.source or not cell.source.strip():
         return []
     stub, _, last = cell.source.rpartition("\n")
     if re.fullmatch(r"(\w+\.)?check_\w+\(.*\)", last):
         return listing(stub, "stub")
-    shown = [block for output in cell.outputs for block in from_output(output)]
+    shown = [block for output in cell.outputs for block in from_output(output, drawn)]
     if any(block.kind in ("figure", "table") for block in shown) or "hide-input" in cell.metadata.get("tags", ()):
         return shown
     code = listing(cell.source, "code")
@@ -223,11 +227,11 @@ def from_code(cell: NotebookNode) -> list[Block]:
     return code + shown
 
 
-def from_cell(cell: NotebookNode) -> list[Block]:
+def from_cell(cell: NotebookNode, drawn: Path | None) -> list[Block]:
     asked = cell.metadata.get("slideshow", {}).get("slide_type")
     if asked == "skip" or cell.cell_type == "raw":
         return []
-    blocks = from_code(cell) if cell.cell_type == "code" else list(from_html(parsed(markdown2html(cell.source))))
+    blocks = from_code(cell, drawn) if cell.cell_type == "code" else list(from_html(parsed(markdown2html(cell.source))))
     if asked == "notes":
         inside = "".join("".join(block.html for block in run).join(run[0].shell) for run in runs(blocks))
         return [Block(f'<aside class="notes">{inside}</aside>', -GAP, "notes", starts="-")]
@@ -237,10 +241,12 @@ def from_cell(cell: NotebookNode) -> list[Block]:
 
 
 def keep_exercises_whole(blocks: list[Block]) -> None:
-    """An exercise sticks to its stub, and to the paragraph before it, on which its wording often leans."""
+    """An exercise sticks to its stub, and to the paragraph and the formula before it, on which its wording leans."""
     inside = False
-    for before, block in itertools.pairwise(blocks):
+    for place, (before, block) in enumerate(itertools.pairwise(blocks)):
         before.sticks |= inside or (block.kind == "exercise" and before.kind == "prose")
+        if block.kind == "exercise" and place and "$$" in blocks[place - 1].html:
+            blocks[place - 1].sticks = True
         inside = block.kind == "exercise" or (inside and block.kind not in ("stub", "heading"))
 
 
@@ -272,18 +278,20 @@ def together(blocks: list[Block]) -> list[Block]:
     return next((group for group in choices if height(group) <= HEIGHT), chain[:1])
 
 
-def deck(notebook: NotebookNode, reveal: str = REVEAL) -> str:
-    slides = deal([block for cell in notebook.cells for block in from_cell(cell)])
+def deck(notebook: NotebookNode, reveal: str = REVEAL, drawn: Path | None = None) -> str:
+    """`drawn` is the folder of this lesson's frames."""
+    slides = deal([block for cell in notebook.cells for block in from_cell(cell, drawn)])
     template = jinja2.Template((HERE / "deck.html").read_text(encoding="utf-8"))
     colours = HtmlFormatter().get_style_defs(".body pre")
     return template.render(slides=slides, reveal=reveal, mathjax=mathjax().name, colours=colours)
 
 
 def main(words: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description="Make a deck of slides from each lesson, without running it.")
+    parser = argparse.ArgumentParser(description="Make a deck of slides from each lesson.")
     parser.add_argument("names", nargs="*", help="paths, or the beginnings of names, such as 03 (default: all)")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "slides", help="default: build/slides")
     parser.add_argument("--reveal", type=Path, help="a copy of reveal.js 5 to put beside the decks, for use offline")
+    parser.add_argument("--stills", action="store_true", help="run no lesson, and so have no sliders")
     arguments = parser.parse_args(words)
 
     paths = []
@@ -301,9 +309,13 @@ def main(words: list[str] | None = None) -> int:
             (local / name).write_bytes((arguments.reveal / name).read_bytes())
 
     arguments.out.mkdir(parents=True, exist_ok=True)
-    shutil.copy(mathjax(), arguments.out)
+    for path in (mathjax(), HERE / "sliders.js"):
+        shutil.copy(path, arguments.out)
+    if drawn := None if arguments.stills else frames.draw(paths):
+        frames.copy(drawn, arguments.out / "frames")
     for path in paths:
-        page = deck(nbformat.read(path, as_version=4), local.name if local.is_dir() else REVEAL)
+        reveal = local.name if local.is_dir() else REVEAL
+        page = deck(nbformat.read(path, as_version=4), reveal, drawn and drawn / path.stem)
         (arguments.out / f"{path.stem}.html").write_text(page, encoding="utf-8")
         print(f"{arguments.out / path.stem}.html: {page.count('<section')} slides")
     return 0

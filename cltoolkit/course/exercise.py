@@ -3,6 +3,7 @@
 import copy
 import html
 import random
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,7 +38,8 @@ class Verdict:
     def _repr_html_(self) -> str:
         word, colour = _LOOKS[self.state]
         style = f"border-left: 4px solid {colour}; padding: 4px 10px"
-        return f'<div class="tex2jax_ignore" style="{style}"><b>{word}</b> {html.escape(self.message)}</div>'
+        text = re.sub("`([^`]+)`", r"<code>\1</code>", html.escape(self.message))
+        return f'<div class="tex2jax_ignore" style="{style}"><b>{word}</b> {text}</div>'
 
 
 def exercise(check: Callable[..., str | None]) -> Callable[..., Verdict]:

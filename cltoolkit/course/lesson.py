@@ -8,6 +8,7 @@ import torch
 from IPython import get_ipython
 
 from cltoolkit.checks import check_name
+from cltoolkit.course.interrupts import Interrupts
 from cltoolkit.devices import choose_device, why_no_gpu
 from cltoolkit.experiments import prepare, run
 from cltoolkit.experiments.job import MethodLike
@@ -61,16 +62,10 @@ def start(scale: str = "quick", device: str = "auto") -> Lesson:
     lesson = Lesson(scale, chosen, os.environ.get("CLTOOLKIT_SHORTENED") == "1")
     torch.manual_seed(0)
     if shell := get_ipython():
-        shell.events.register("post_run_cell", _after_an_interrupt)
+        Interrupts.watch(shell)
     place = f"on {chosen}" + (f", since {why_no_gpu()}" if device == "auto" and chosen.type == "cpu" else "")
     print(
         f"Scale {scale}: {lesson.benchmark}, {place}."
         + (" Runs are shortened for testing." if lesson.shortened else "")
     )
     return lesson
-
-
-def _after_an_interrupt(outcome: Any) -> None:
-    """`cl.run` adds a note of its own, since it may have a checkpoint to go on from."""
-    if isinstance(error := outcome.error_in_exec, KeyboardInterrupt) and not hasattr(error, "__notes__"):
-        print("Stopped. Run this cell again, and it starts afresh.")

@@ -173,13 +173,14 @@ class Job:
     def prepare(self, device: str | torch.device = "auto", library: str | None = None) -> Trainer:
         """The run, not yet started. `library` is the digest that a sweep took of the package when it began."""
         benchmark = data.load(self.benchmark) if isinstance(self.benchmark, str) else self.benchmark
-        (method, settings), facts = self.configured(), {"library": library or provenance.library_digest()}
+        method, settings = self.configured()
+        facts: dict[str, Any] = {"library": library or provenance.library_digest()}
         if code := self.code:
             facts["code"] = code
-        if not (isinstance(self.method, str) and is_ours(type(method))):
-            facts["preset"] = self.preset_name
         own = set(self.settings) | (set() if isinstance(self.method, str) else chosen_in(self._template()))
         suspects = {name: value for name, value in self.all_settings.items() if name in own - {"tasks", "epochs"}}
+        if not (isinstance(self.method, str) and is_ours(type(method))):
+            facts |= {"preset": self.preset_name, "chosen": sorted(suspects.keys() & settings_of(method).keys())}
         return Trainer(
             method,
             benchmark,

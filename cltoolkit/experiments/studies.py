@@ -11,7 +11,7 @@ from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
 from cltoolkit.experiments.records import SEEDS, newest_records
-from cltoolkit.experiments.registry import BASELINES, SLOW
+from cltoolkit.experiments.registry import BASELINES, FAMILIES, NAMED, SLOW
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
@@ -218,11 +218,9 @@ STUDIES = {
         _runs("gpm api gpm+sd", seeds=MORE_SEEDS),
         _runs("api-equal", seeds=MORE_SEEDS, vary={"C": EQUAL_CHANNELS}),
     ),
-    "yardsticks": Study(
-        "DualGPM on further types of processor. Notebook 09 divides a run's time by DualGPM's on the same type.",
-        _runs("dualgpm", seeds=(*SEEDS, 3)),
-        _runs("dualgpm", measure=("spectrum",)),
-        _runs("dualgpm", norm="batch"),
+    "timings": Study(
+        "Three tasks of each method, for the times of notebooks 09 and 13. Run it with one worker, on an idle machine.",
+        _runs(" ".join(name for name, row in NAMED.items() if row.family in FAMILIES), tasks=3),
     ),
     "baselines": Study(
         "Fine-tuning and the comparison methods at their presets (API Table 1 and SD Table 1).",
@@ -231,8 +229,7 @@ STUDIES = {
     "scaled": Study("SGP's memory and DualGPM's, alone and under API.", _runs("dualgpm sgp api api+sgp", seeds=SEEDS)),
     "growers": Study(
         "One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8).",
-        _runs("rcl den apd ccll rkr"),
-        _runs("dualgpm api", measure=("spectrum",)),  # records of their own, with times from their rivals' processor
+        _runs("rcl den apd ccll rkr dualgpm api"),
     ),
     "headline": Study("The papers' own methods at `paper` scale, with one seed. Each takes hours on a CPU.", _headline),
     "sd-readings": Study(

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cltoolkit.checks import check_name
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing, new_figure, task_axis
-from cltoolkit.plots.scheme import ACCURACY_MAP, method_style
+from cltoolkit.plots.scheme import ACCURACY_MAP, INK, method_style
 from cltoolkit.results import Result, backward_transfer, tested_differently
 
 Measure = Callable[[Result], Any]  # a run -> one number for each task
@@ -27,6 +27,7 @@ MEASURES: dict[str, tuple[str, Measure]] = {
     "gradient": ("Mean length of the projected gradient", lambda run: run.series("gradient_norm")),
     "memory": ("Numbers kept", lambda run: run.memory),
 }
+_MOST_WRITTEN = 20  # tasks; the values of more would be too small to read
 _MOST_NAMES = 2  # more would not fit on the line
 
 
@@ -35,12 +36,33 @@ def accuracy_matrix(results: Result | Iterable[Result]) -> Picture:
     """One matrix for each run, on one colour scale."""
     runs = as_list(results)
     figure, axes = new_figure(len(runs), size=(min(WIDTH, 1 + 3.9 * len(runs)), 3.9), squeeze=False)
-    for panel, run in zip(axes[0], runs, strict=True):
+    for panel, run, label in zip(axes[0], runs, labels_of(runs), strict=True):
         image = draw_matrix(panel, run.accuracy)
-        panel.set_title(f"{run.method}: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}")
+        _write_values(panel, run.accuracy, _MOST_WRITTEN // max(1, len(runs) - 1))
+        panel.set_title(f"{label}: ACC {run.acc:.1f} %, BWT {run.bwt:+.1f}")
     figure.colorbar(image, ax=axes, label="test accuracy (%)", shrink=0.9)
     figure.note(source_label(runs))
     return figure
+
+
+def _write_values(axes: Axes, accuracy: np.ndarray, most: int) -> None:
+    """All of a small matrix, and of a larger one the diagonal and the last row, which ACC and BWT are made of."""
+    count = len(accuracy)
+    for row, column in zip(*np.tril_indices(count if count <= most else 0), strict=True):
+        if count <= most // 2 or row in (column, count - 1):
+            value = accuracy[row, column]
+            style: dict[str, Any] = {"color": "white" if value < 55 else INK, "fontsize": min(10, 125 / count)}
+            axes.text(column + 1, row + 1, f"{value:.0f}", ha="center", va="center_baseline", **style)
+
+
+def labels_of(runs: Sequence[Result]) -> list[str]:
+    """Each run's method, with the settings that set it apart from the other runs of that method."""
+    labels = []
+    for run in runs:
+        kin = [other.settings for other in runs if other.method == run.method]
+        own = {name: value for name, value in run.settings.items() if any(other.get(name) != value for other in kin)}
+        labels.append(" ".join([run.method, *(f"{name}={value}" for name, value in own.items())]))
+    return labels
 
 
 def draw_matrix(axes: Axes, accuracy: np.ndarray) -> AxesImage:
@@ -56,7 +78,7 @@ def draw_matrix(axes: Axes, accuracy: np.ndarray) -> AxesImage:
 def curves(
     results: Result | Iterable[Result], *measures: str | Mapping[str, Measure], xlabel: str = "after task"
 ) -> Picture:
-    """A panel for each measure, and in it a line for each method: the mean over its seeds, with their range shaded.
+    """A panel for each measure, with a line for each method and setting: its seeds' mean, and their range shaded.
 
     A measure is a name in MEASURES, or `{title: function of a result}`.
     """
@@ -67,16 +89,20 @@ def curves(
             check_name("measure", measure, MEASURES)
         chosen |= dict([MEASURES[measure]]) if isinstance(measure, str) else measure
     groups: dict[tuple[str, str], list[Result]] = {}
-    for run in runs:
-        groups.setdefault((run.method, run.origin), []).append(run)
+    for origin in dict.fromkeys(run.origin for run in runs):
+        alike = [run for run in runs if run.origin == origin]
+        for run, label in zip(alike, labels_of(alike), strict=True):
+            groups.setdefault((label, origin), []).append(run)
     mixed = len({origin for _, origin in groups}) > 1
 
     figure, axes = new_figure(len(chosen), squeeze=False)
     for panel, (title, function) in zip(axes[0], chosen.items(), strict=True):
-        lines = [
-            curve(panel, group, function, **{"markerfacecolor": "white"} if mixed and origin != "live" else {})
-            for (_, origin), group in groups.items()
-        ]
+        lines = []
+        for place, ((label, origin), group) in enumerate(groups.items()):
+            style = {"markerfacecolor": "white"} if mixed and origin != "live" else {}
+            if label != group[0].method:  # one method's settings cannot all have its look
+                style |= {"color": f"C{place}", "marker": "os^vDP"[place % 6]}
+            lines.append(curve(panel, group, function, **style))
         panel.set(title=title, xlabel=xlabel)
         if panel is axes[0, 0]:
             panel.legend(lines, [f"{method} ({origin})" if mixed else method for method, origin in groups])

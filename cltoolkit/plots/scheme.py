@@ -20,7 +20,7 @@ WARNING = _RED  # forgetting, or a premise that fails
 INK, MUTED, FAINT = "#222222", "#6b6b6b", "#dddddd"
 SPACES = {"shared": ("I", SHARED), "residual": ("R", RESIDUAL)}  # by their names in SD's settings
 
-ACCURACY_MAP = "cividis"
+ACCURACY_MAP = "viridis"
 SIGNED_MAP = sns.blend_palette([_WINE, "white", "#004c6d"], as_cmap=True)  # negative, zero, positive
 
 _COLOURS = {"blue": _BLUE, "orange": _ORANGE, "green": _GREEN, "red": _RED, "pink": _PINK, "brown": _BROWN}

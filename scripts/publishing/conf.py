@@ -17,13 +17,6 @@ html_copy_source = False
 html_show_copyright = False
 html_scaled_image_link = False
 html_use_index = False
-html_sidebars = {"**": ["about.html", "searchfield.html", "navigation.html"]}
-html_theme_options = {
-    "description": "A course on gradient-projection continual learning",
-    "page_width": "1200px",  # in a narrower window the navigation moves to the foot
-    "sidebar_width": "270px",
-    "body_max_width": "none",
-    "font_family": "system-ui, Arial, sans-serif",
-    "font_size": "16px",
-    "show_relbar_bottom": True,
-}
+html_theme = "furo"
+html_css_files = ["custom.css"]
+html_js_files = ["pictures.js", "sliders.js"]

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import ipywidgets as widgets
 
-from cltoolkit.course import Explorer, Verdict
+from cltoolkit.course import Explorer, Playground, Verdict
 from cltoolkit.course.explorer import SAVE
 
 checks_used = set()
@@ -45,7 +45,8 @@ def count_widgets():
 def work_explorers():
     assert Explorer.alive, "this notebook has no explorer"
     for explorer in list(Explorer.alive):
-        work(explorer)
+        if not isinstance(explorer, Playground):  # its sliders train, and test_playground.py works them
+            work(explorer)
 
 
 def work(explorer):
@@ -85,3 +86,10 @@ def work(explorer):
         assert (shown() != before) == changes, f"{name}: {label!r} does not change the picture"
     assert len(explorer.table()) >= len(explorer.trained), f"{name}'s table lacks a run"
     assert count_widgets() == widget_count, f"{name} makes widgets as it is used; pass `progress` on to the run"
+    if explorer.trained and explorer.to_json(explorer.trained[0]) is not None:
+        table, picture = explorer.table(), explorer.pixels()[:-20]  # the small print will call the runs saved
+        explorer.trained.clear()
+        assert not explorer._restore() and explorer.table().equals(table), f"{name} loses its runs with the kernel"
+        assert (explorer.pixels()[:-20] == picture).all()
+    explorer.clear_button.click()
+    assert shown() and explorer.table().empty

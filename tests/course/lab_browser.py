@@ -105,6 +105,13 @@ class Lab:
         assert not self.errors(), self.errors()
         expect(self.explorers.last.locator("img")).to_be_visible(timeout=1000 * PATIENCE)
 
+    def run_down_to(self, place):
+        """The cells as far as this one, which is to show an explorer."""
+        self.page.evaluate(f"{NOTEBOOK}.activeCellIndex = {place + 1}")
+        self.command("notebook:run-all-above")
+        cell = self.page.locator(".jp-Notebook .jp-Cell").nth(place)
+        expect(cell.locator(".cltoolkit-explorer img")).to_be_visible(timeout=1000 * PATIENCE)
+
     def errors(self):
         """The text of each traceback, warning and explorer's error on the page."""
         return self.page.locator(

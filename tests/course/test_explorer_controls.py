@@ -1,6 +1,8 @@
 """What every explorer gets from its base: frames that are kept, the Train button and its table, and Save."""
 
 import io
+import shutil
+from pathlib import Path
 
 import ipywidgets as widgets
 import numpy as np
@@ -103,8 +105,39 @@ def test_clicks_that_waited_behind_a_run_are_dropped_and_each_run_is_listed():
     table = explorer.table()
     assert list(table) == columns == ["method", "benchmark", "tasks", "slope", "seed", "ACC", "BWT"]
     assert table[["slope", "seed", "ACC", "BWT"]].T.to_dict("list") == {1: [2, 7, 66, -18], 2: [4, 7, 67, -16]}
-    listing = explorer.panel.children[-1].value
+    listing = explorer._listing.value
     assert all(f"<td>{text}</td>" in listing for text in ("&lt;b&gt;gpm", "67.0", "-16.0"))
+    assert listing.index("67.0") < listing.index("66.0") and explorer._score.value == "Run 2: ACC 67.0, BWT -16.0"
+
+
+def test_runs_are_found_again_in_a_moved_folder_and_clearing_deletes_none(tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    monkeypatch.chdir(tmp_path / "old")
+    explorer = Line()
+    for slope in (4, 2):
+        explorer.set(slope=slope)
+        explorer.buttons[TRAIN].click()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    (explorer.shelf.folder / "run-0.json").write_text('{"format": "cltool')
+    again = Line()
+    assert again.table().equals(explorer.table()) and "run-0.json" in again.message.value
+    again.clear_button.click()
+    assert again.table().empty and Line().table().empty and not again.errors
+    assert len(list((tmp_path / "new").rglob("run-*.json"))) == 3
+
+
+def test_a_stored_run_of_the_first_format_opens():
+    shutil.copytree(Path(__file__).parents[1] / "samples" / "explorer-run-v1", "my-runs/Line")
+    (row,) = Line().table().to_dict("records")
+    assert (row["method"], row["lr"], row["tasks"]) == ("finetune", 0.01, 4)
+
+
+def test_a_run_that_cannot_be_written_is_still_listed():
+    Path("my-runs").touch()
+    explorer = Line()
+    explorer.buttons[TRAIN].click()
+    assert len(explorer.table()) == 1 and "Nothing is lost" in explorer.message.value
 
 
 @pytest.mark.parametrize(
@@ -154,10 +187,10 @@ def test_a_subclass_may_have_attributes_called_table_and_save(tmp_path, monkeypa
     explorer.table = explorer.save = None
     for label in (TRAIN, "Save picture"):
         explorer.buttons[label].click()
-    assert not explorer.errors and len(explorer.trained) == len(list(tmp_path.iterdir())) == 1
+    assert not explorer.errors and len(explorer.trained) == len(list(tmp_path.glob("*.png"))) == 1
 
 
-def test_the_first_output_holds_the_still_and_only_the_second_is_marked():
+def test_the_first_output_is_the_widget_and_the_second_the_still():
     InteractiveShell.instance()
     try:
         with capture_output() as captured:
@@ -165,9 +198,9 @@ def test_the_first_output_holds_the_still_and_only_the_second_is_marked():
     finally:
         InteractiveShell.clear_instance()
     first, second = captured.outputs
-    assert first.data["image/png"] and first.data["text/plain"] == "Line (interactive)"
-    assert "cltoolkit" not in first.metadata
-    assert second.metadata == {"cltoolkit": "asleep"} and list(second.data) == ["text/html"]
+    assert "To bring it to life" in first.data["text/plain"] and "cltoolkit" not in first.metadata
+    assert second.data["image/png"] and second.data["text/plain"] == "Line (interactive)"
+    assert second.metadata["cltoolkit"] == "asleep" and "<img" in second.data["text/html"]
 
 
 def test_a_still_names_the_value_of_every_control():

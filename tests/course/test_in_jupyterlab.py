@@ -1,15 +1,18 @@
 """The course as a student meets it: in a real JupyterLab, with a real mouse."""
 
 import os
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import nbformat
 import pytest
-from lab_browser import BUTTONS, CONTROLS, find_chromium, open_notebook
+from lab_browser import BUTTONS, CELLS, CONTROLS, find_chromium, open_notebook
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).resolve().parents[2]
-TRAIN, SAVE, WAKE = "Train with these settings", "Save picture", "To bring it to life"
+TRAIN, SAVE, CLEAR = "Train with these settings", "Save picture", "Clear my runs"
 SLOW_EXPLORER = """
 import time
 from cltoolkit.course import Explorer, slider
@@ -31,6 +34,22 @@ class Slow(Explorer):
 
 slow = Slow(place=slider("place", range(101)))
 slow
+"""
+PLAYGROUND = """
+import zlib
+import cltoolkit as cl
+from cltoolkit import course, plots
+
+playground = course.Playground(course.start(device="cpu"))
+playground
+"""
+THE_RIGHT_PICTURE = """
+class Right(course.Replay):
+    def frame(self, figure):
+        return playground.frame(figure)
+
+run = cl.run("api", "rotated-fashion", device="cpu", epsilon=0.9, rho=0.9, progress=False)
+print(zlib.crc32(plots.canvas.jpeg(Right(run).pixels())))
 """
 PLOTTING = """
 import time
@@ -77,7 +96,10 @@ def check_layout(lab, explorer):
     )
     assert not clipped
     assert explorer.evaluate("one => one.scrollWidth <= one.clientWidth + 1"), "it is too wide"
-    assert explorer.bounding_box()["height"] <= lab.visible_height(), "controls and caption are not in view together"
+    picture = explorer.locator("img").bounding_box()
+    assert picture["y"] + picture["height"] - explorer.bounding_box()["y"] <= lab.visible_height(), (
+        "controls and caption are not in view together"
+    )
     scale = explorer.locator("img").evaluate(
         "one => Math.min(one.clientWidth / one.naturalWidth, one.clientHeight / one.naturalHeight)"
     )
@@ -131,18 +153,19 @@ def move_while_a_cell_plots(lab, explorer):
 
 
 def work_notebook(lab):
-    for explorer in lab.explorers.all():
+    plain = lab.explorers.filter(has_not_text="One more task")  # the playground has a test of its own
+    for explorer in plain.all():
         work_controls(lab, explorer)
         press_buttons(lab, explorer)
         assert not lab.errors()
-    move_while_a_cell_plots(lab, lab.explorers.first)
+    move_while_a_cell_plots(lab, plain.first)
     assert not lab.errors()
 
 
 def check_asleep(lab, explorers, tables):
-    """Each explorer has left one picture, a line on how to wake it, and its runs. No error is to be seen."""
+    """Each explorer has left one picture and its runs. No error is to be seen."""
     notebook = lab.page.locator(".jp-Notebook")
-    expect(notebook.locator(".cltoolkit-asleep:visible", has_text=WAKE)).to_have_count(explorers, timeout=60_000)
+    expect(notebook.locator(".cltoolkit-asleep:visible")).to_have_count(explorers, timeout=60_000)
     assert notebook.locator(".cltoolkit-asleep img:visible").count() == explorers
     assert notebook.locator(".cltoolkit-asleep table:visible").count() == tables
     assert not notebook.locator(".cltoolkit-explorer:visible").count()
@@ -179,10 +202,7 @@ def test_one_notebook_up_to_its_first_explorer(tmp_path):
 
 
 def test_an_impatient_student(tmp_path):
-    path, cells = tmp_path / "slow.ipynb", [nbformat.v4.new_code_cell(SLOW_EXPLORER)]
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
-    with open_notebook(path) as lab:
+    with open_notebook(saved_as_a_notebook(tmp_path / "slow.ipynb", SLOW_EXPLORER)) as lab:
         lab.run_all()
         explorer = lab.explorers.first
         lab.button(explorer, TRAIN).click()
@@ -213,9 +233,73 @@ def test_an_impatient_student(tmp_path):
         assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
 
         lab.close_and_reopen(trusted=False)
-        expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible(timeout=60_000)
+        check_asleep(lab, 1, 1)
         assert lab.page.locator(".jp-OutputArea img:visible").count() == 1
-        assert "Error displaying widget" not in lab.page.locator(".jp-Notebook").inner_text()
+        assert lab.page.locator(".cltoolkit-asleep img").evaluate("one => one.decode().then(() => one.naturalWidth)")
+
+
+def saved_as_a_notebook(path, *sources):
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path
+
+
+def test_both_sliders_of_the_playground_are_dragged_during_a_run(tmp_path):
+    with open_notebook(saved_as_a_notebook(tmp_path / "play.ipynb", PLAYGROUND)) as lab:
+        lab.run_all()
+        explorer = lab.explorers.first
+        task = lab.control(explorer, "after task").locator(".widget-readout")
+        expect(task).not_to_have_text("1", timeout=120_000)
+        lab.drag(explorer, "ε", 0.5, steps=6)
+        lab.drag(explorer, "ρ", 0.84, steps=6)
+        assert not explorer.locator("table").count(), "the first run should still have been under way"
+        expect(explorer.locator("tbody tr")).to_have_count(1, timeout=240_000)
+        assert (
+            explorer.locator("tbody td").all_inner_texts()[1:4] == ["api", "0.9", "0.9"] and task.inner_text() == "20"
+        )
+        lab.start_cell(THE_RIGHT_PICTURE)
+        shown = explorer.locator("img").evaluate(
+            "async one => [...new Uint8Array(await (await fetch(one.src)).arrayBuffer())]"
+        )
+        assert str(zlib.crc32(bytes(shown))) == lab.page.locator(".jp-OutputArea-output").last.inner_text().strip()
+        assert not lab.errors()
+
+
+@pytest.mark.browser
+def test_runs_outlive_a_part_run_notebook_a_reload_and_the_kernel(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "00_forgetting.ipynb", 4)
+    place = next(index for index, cell in enumerate(notebook.cells) if "LearningRateExplorer(" in cell.source)
+    with open_notebook(ROOT / "notebooks" / "00_forgetting.ipynb", shortened=True) as lab:
+        lab.run_down_to(place)  # the later cells keep their shipped outputs, so the notebook is not trusted
+        explorer, still = lab.explorers.last, lab.page.locator(".cltoolkit-asleep:visible", has_text="ACC")
+        lab.press(explorer, f"{TRAIN} on Fashion-MNIST")
+        (first,) = explorer.locator("tbody tr").all_inner_texts()
+        lab.close_and_reopen(trusted=False)
+        expect(still.locator("tbody tr")).to_have_text([first], use_inner_text=True, timeout=60_000)
+        assert still.locator("img").evaluate("one => one.decode().then(() => one.naturalWidth)")
+
+        lab.run_all()
+        lab.save()
+        lab.reload()
+        explorer = lab.explorers.filter(has_text="learning rate")
+        lab.press(explorer, f"{TRAIN} on Fashion-MNIST")
+        both = explorer.locator("tbody tr").all_inner_texts()
+        assert both[1:] == [first] and "reloaded" in explorer.inner_text()
+        lab.close_and_reopen()
+        lab.run_all()
+        assert explorer.locator("tbody tr").all_inner_texts() == both
+        lab.press(explorer, CLEAR)
+        assert not explorer.locator("table").count() and not lab.errors()
+
+
+@pytest.mark.browser
+def test_run_all_goes_past_a_failing_check_in_a_handout(tmp_path):
+    subprocess.run([sys.executable, ROOT / "scripts" / "make_handouts.py", "--out", tmp_path], check=True)
+    with open_notebook(next(tmp_path.glob("1_*/*.ipynb")), shortened=True) as lab:
+        lab.command("notebook:run-all-cells")
+        lab.page.wait_for_function(f"{CELLS}.every(cell => cell.model.executionCount !== null)", polling=500)
+        assert len(lab.errors()) > 5
 
 
 @pytest.mark.browser

@@ -54,6 +54,9 @@ def test_an_interrupt_says_what_running_the_cell_again_will_do(capsys):
             capsys.readouterr()
             shell.run_cell(cell)
             assert capsys.readouterr().out.count("afresh.\n") == 1
+        for cell, asks in (("steps = []\nstop()", 0), ("len(steps)", 1), ("1", 0), ("steps = [1]", 0), ("steps[0]", 0)):
+            shell.run_cell(cell)
+            assert capsys.readouterr().out.count("makes steps was stopped") == asks
     finally:
         InteractiveShell.clear_instance()
 

@@ -152,7 +152,7 @@ def test_the_site_is_whole_and_stands_alone(tmp_path):
         assert len(page.select(".still")) == len(stills(notebook)) > 0
         folded = [squeezed(code.get_text()) for code in page.select("details:not([open]) pre")]
         assert all(squeezed(each) in folded for each in solutions(notebook))
-        assert not [text for text in page.select_one(".body")("p") if "$" in text.get_text()], "maths was missed"
+        assert not [text for text in page.select_one("article")("p") if "$" in text.get_text()], "maths was missed"
     assert {path.stem for path in (site / "notebooks").iterdir()} == set(LESSONS) and not list(site.rglob("*.ipynb"))
     assert {path.stem for path in (site / "docs").iterdir()} == {path.stem for path in ROOT.glob("docs/*.md")}
     assert '"notebooks/03_gpm_and_dualgpm"' in (site / "searchindex.js").read_text(encoding="utf-8")
@@ -178,6 +178,47 @@ def test_a_broken_link_fails_the_site_and_an_assignment_stays_out(tmp_path, caps
     (root / "docs" / "page.md").write_text("# Page\n\n[Gone](gone.md)\n", encoding="utf-8")
     assert make_site.build(root, site) != 0 and "gone" in capsys.readouterr().err
     assert "Gone" not in (site / "docs" / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.browser
+def test_the_sliders_move_on_the_site_and_in_a_deck_and_a_phone_can_read_it(tmp_path):
+    drawn = make_site.frames.draw(make_site.lessons())
+    assert make_site.build(ROOT, tmp_path / "site", drawn) == 0
+    assert sum(path.stat().st_size for path in (tmp_path / "site").rglob("*")) < 100e6
+    make_slides.main(["15", "--out", str(tmp_path / "slides")])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
+        page = browser.new_page(offline=True, viewport={"width": 1366, "height": 657}, has_touch=True)
+        for name in LESSONS:
+            page.goto((tmp_path / "site" / "notebooks" / f"{name}.html").as_uri())
+            assert bool(page.locator(".moving").count()) == (name[:2] in make_site.frames.LESSONS), name
+            assert "Run All Cells" not in page.locator("article").inner_text()
+        for path in ("slides/15_playground.html", "site/notebooks/15_playground.html"):
+            page.goto((tmp_path / path).as_uri())
+            explorer = page.locator(".moving").first
+            epsilon, rho = explorer.locator("input").all()
+            epsilon.hover()
+            page.mouse.down()
+            page.mouse.move(0, epsilon.bounding_box()["y"], steps=5)
+            page.mouse.up()
+            rho.tap(position={"x": rho.bounding_box()["width"] - 3, "y": 5})
+            rho.press("ArrowLeft")
+            assert (
+                explorer.locator("output").all_inner_texts() == ["0.5", "0.9"] and "recorded" in explorer.inner_text()
+            )
+            shown = explorer.locator("img").evaluate("one => one.decode().then(() => one.src)")
+            wanted = drawn / "15_playground" / "Playground-0-5.jpg"
+            assert Path(unquote(urlsplit(shown).path)).read_bytes() == wanted.read_bytes()
+
+        page.set_viewport_size({"width": 390, "height": 750})
+        page.goto((tmp_path / "site" / "notebooks" / "03_gpm_and_dualgpm.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.locator(".mobile-header .nav-overlay-icon").tap()
+        page.locator(".sidebar-search").tap()
+        assert page.locator(".sidebar-search").bounding_box()["y"] < 300
+        page.reload()
+        page.locator("article .cell_output img").first.tap()
+        page.wait_for_url(re.compile(r"\.(png|jpg)$"))
 
 
 # For each slide: how far anything reaches beyond the window, and the smallest type, in the window's pixels.
@@ -208,7 +249,7 @@ def test_no_slide_is_cut_off_or_too_small_on_a_projector(with_reveal, tmp_path):
     if with_reveal:
         subprocess.run([shutil.which("npm"), "pack", make_slides.REVEAL.rpartition("/")[2]], cwd=tmp_path, check=True)
         shutil.unpack_archive(next(tmp_path.glob("*.tgz")), tmp_path)
-    make_slides.main(["--out", str(tmp_path), *["--reveal", str(tmp_path / "package")] * with_reveal])
+    make_slides.main(["--stills", "--out", str(tmp_path), *["--reveal", str(tmp_path / "package")] * with_reveal])
     faults = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS).new_page(offline=True)

@@ -10,7 +10,7 @@ from cltoolkit import plots
 from cltoolkit.course import Explorer, Lesson, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import TRAINED_KEY, mark_trained
 from cltoolkit.course.explorer import having
-from cltoolkit.plots.charts import draw_matrix
+from cltoolkit.plots.charts import draw_matrix, labels_of
 from cltoolkit.results import Result, average_accuracy, backward_transfer
 
 LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
@@ -22,7 +22,11 @@ class MatrixExplorer(Explorer):
     size = (9.0, 4.0)
 
     def __init__(self, *results: Result) -> None:
-        self.results = {result.method: result for result in results}
+        names = labels_of(results)
+        self.results = {
+            name if names.count(name) == 1 else f"{name} (run {number})": result
+            for number, (name, result) in enumerate(zip(names, results, strict=True), 1)
+        }
         self.source = plots.source_label(results)
         self.count = min(len(result.tasks) for result in results)
         tasks = range(1, self.count + 1)
@@ -54,7 +58,7 @@ class MatrixExplorer(Explorer):
             column = accuracy[watched - 1 :, watched - 1]
             tasks = np.arange(watched, learned + 1)
             history.plot([watched, learned], [column[0]] * 2, ":", color=plots.MUTED, label="when just learned")
-            history.plot(tasks, column, **plots.method_style(method), label=method)
+            history.plot(tasks, column, **plots.method_style(self.results[method].method), label=method)
             history.fill_between(tasks, column, column[0], color=plots.MUTED, alpha=0.12, linewidth=0)
             history.legend(loc="upper right", ncols=2)
         scores = f"ACC {average_accuracy(accuracy):.1f} %, BWT {backward_transfer(accuracy):+.1f}"
@@ -69,12 +73,19 @@ class LearningRateExplorer(Explorer):
 
     def __init__(self, lesson: Lesson, *results: Result) -> None:
         self.lesson, self.given = lesson, results
-        super().__init__(lr=slider("learning rate", LEARNING_RATES, start=0.01))
+        self.rates = sorted({*LEARNING_RATES, *(run.settings["lr"] for run in results)})
+        super().__init__(lr=slider("learning rate", self.rates, start=0.01))
 
     def frame(self, figure: plots.Picture) -> Any:
         axes = figure.subplots()
-        axes.set(xscale="log", xlim=(7e-4, 0.43), ylim=(0, 100), xlabel="learning rate", ylabel="test accuracy (%)")
-        axes.set_xticks(LEARNING_RATES, [f"{lr:g}" for lr in LEARNING_RATES])
+        axes.set(
+            xscale="log",
+            xlim=(0.7 * self.rates[0], 1.43 * self.rates[-1]),
+            ylim=(0, 100),
+            xlabel="learning rate",
+            ylabel="test accuracy (%)",
+        )
+        axes.set_xticks(self.rates, [f"{lr:g}" for lr in self.rates])
         axes.plot([], [], "o", color=plots.FREE, label="each task when just learned (mean)")
         axes.plot([], [], "s", color=plots.PROTECTED, label="each task at the end (ACC)")
         axes.plot([], [], color=plots.WARNING, label="forgotten")

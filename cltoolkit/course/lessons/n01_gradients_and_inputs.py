@@ -181,7 +181,7 @@ _CONVOLUTIONS: tuple[tuple[tuple[int, ...], int, dict[str, Any], str], ...] = (
 )
 
 
-def _refuse_autograd(_: Tensor) -> None:
+def _refuse_autograd(_: Tensor) -> Tensor:
     raise Mistake("That asks autograd. Build the gradient yourself, as ΔᵀX.")
 
 
@@ -189,8 +189,8 @@ def _refuse_autograd(_: Tensor) -> None:
 @torch.enable_grad()
 def check_conv_gradient(answer: Callable[[nn.Conv2d, Tensor, Tensor], Tensor]) -> str:
     def without_autograd(conv: nn.Conv2d, images: Tensor, delta: Tensor) -> Tensor:
-        conv.weight.register_hook(_refuse_autograd)
-        return answer(conv, images, delta)
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, _refuse_autograd):  # any backward pass
+            return answer(conv, images, delta)
 
     for shape, filters, options, advice in _CONVOLUTIONS:
         conv = nn.Conv2d(shape[1], filters, device="cpu", **{"kernel_size": 3, "bias": False, **options})
@@ -199,6 +199,7 @@ def check_conv_gradient(answer: Callable[[nn.Conv2d, Tensor, Tensor], Tensor]) -
         delta = torch.randn_like(outputs)
         (wanted,) = torch.autograd.grad(outputs, conv.weight, delta)
         X, rows = input_rows(conv, images), wanted.flatten(1)
+        jumbled = X.unflatten(0, (len(images), -1)).mT.reshape(X.shape)  # F.unfold's output, only reshaped
         mistakes = {
             "The numbers are right. Give them the weight's shape, with .view_as(conv.weight).": rows,
             "You took the mean over the images. Any 1/n is in delta already, so sum.": wanted / len(images),
@@ -208,6 +209,12 @@ def check_conv_gradient(answer: Callable[[nn.Conv2d, Tensor, Tensor], Tensor]) -
             "Your window is flipped. PyTorch's convolution does not flip it.": wanted.flip(2, 3),
             "Rows of Δ and X do not match: delta's channels must come last before you reshape it.": (
                 (delta.reshape(-1, filters).T @ X).view_as(wanted)
+            ),
+            "F.unfold has a patch in each column. Transpose it before you reshape it into rows.": (
+                (delta.movedim(1, -1).reshape(-1, filters).T @ jumbled).view_as(wanted)
+            ),
+            "Reshaping moves no number. Transpose the patches and delta first, so that the positions follow n.": (
+                (delta.reshape(-1, filters).T @ jumbled).view_as(wanted)
             ),
         }
         case = f"{conv} and images of shape {shape}"

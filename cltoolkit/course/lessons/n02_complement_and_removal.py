@@ -1,5 +1,6 @@
 """Notebook 02: API Theorems 3 and 4."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -119,12 +120,30 @@ class RemovalExplorer(Explorer):
         return f"Kept: {kept.sum()} columns, so nothing was removed. Worse, u₂ is {angle:.0f}° outside M."
 
 
+def _columns(got: Any) -> int | None:
+    return got.shape[1] if getattr(got, "ndim", 0) == 2 else None
+
+
+def _complement_by(answer: Callable[[Tensor], Tensor], case: str, M: Tensor) -> Any:
+    try:
+        return attempt(answer, case, M)
+    except Mistake as mistake:
+        if isinstance(mistake.__cause__, IndexError) and re.search("mask|boolean", str(mistake)):
+            raise Mistake(
+                "That is Theorem 3 word for word, but S lists no zeros: it has m entries, and U has d columns. "
+                "Take the columns after the first m."
+            ) from None
+        raise
+
+
 @exercise
 def check_complement(answer: Callable[[Tensor], Tensor]) -> str:
     for dim, rank in ((7, 2), (5, 4), (6, 3), (2, 1), (40, 13), (4, 0), (4, 4)):
         M, case = random_basis(dim, rank), f"M of shape {(dim, rank)}"
-        got, U = attempt(answer, case, M), torch.linalg.svd(M).U
-        if 0 < rank < dim and getattr(got, "shape", None) == (dim, 0):
+        got, U = _complement_by(answer, case, M), torch.linalg.svd(M).U
+        if 0 < rank < dim and _columns(got) == 0:
+            if _columns(_complement_by(answer, "a larger M", random_basis(200, 2))):
+                raise Mistake(f"For {case}, you got no columns. Your slice starts at a fixed number: use M.shape[1].")
             raise Mistake(
                 f"For {case}, you got no columns. A reduced SVD drops the ones you need: use full_matrices=True. "
                 "Then count the columns, since S lists no zeros."
@@ -145,6 +164,13 @@ def check_complement(answer: Callable[[Tensor], Tensor]) -> str:
 
 @exercise
 def check_remove(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
+    def too_few() -> str:
+        """Two slips both give a part of the right space. Only one of them always gives n columns."""
+        M = random_basis(40, 25)
+        if all(_columns(answer(M.clone(), M @ random_basis(25, count))) == count for count in (1, 2, 3)):
+            return "You kept n columns. Taking n directions out of m leaves m − n."
+        return "You kept too few columns. A computed singular value is seldom exactly 1, so keep those above 0.5."
+
     for dim, outer, inner in ((8, 5, 2), (6, 6, 1), (3, 2, 1), (40, 25, 19), (6, 3, 0), (6, 3, 3), (4, 0, 0)):
         M, case = random_basis(dim, outer), f"{inner} of {outer} directions"
         N = M @ random_basis(outer, inner)  # inside M, but none of its columns
@@ -154,14 +180,18 @@ def check_remove(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
             "M − NNᵀM spans the right space, but its columns are not a basis. Take its SVD.": left,
             f"For {case}, you kept all m columns. Rounding makes zeros slightly positive, so cut at 0.5.": U,
             "You kept the columns whose singular value is 0. The ones mark what is left.": U[:, outer - inner :],
-            "You kept n columns. Taking n directions out of m leaves m − n.": U[:, :inner],
             "You dropped columns of M. But N need not be any of them: it only lies in their span.": M[:, inner:],
             "That is all of N's complement. Keep only the part that lies in M.": subspace.complement(N),
             "That is N, the part to take out. Return what is left of M.": N,
         }
         if not inner:
             mistakes = {f"For {case}, all of M should be left. {_EMPTY_SLICE}": N}
-        expect_same_space(attempt(answer, case, M, N), subspace.remove(M, N), mistakes, case)
+        got, wanted = attempt(answer, case, M, N), subspace.remove(M, N)
+        if inner and _columns(got) in range(outer - inner) and len(got) == dim:
+            part = torch.as_tensor(got, dtype=torch.float64, device="cpu")
+            if torch.allclose(wanted @ wanted.T @ part, part, atol=1e-4):
+                raise Mistake(too_few())
+        expect_same_space(got, wanted, mistakes, case)
     M, case = random_basis(7, 4), "an N that is M's first and third columns"
     expect_same_space(attempt(answer, case, M, M[:, ::2]), M[:, 1::2], case=case)
     return "With this and the complement, you have all the algebra that DualGPM needs."

@@ -22,27 +22,29 @@ from cltoolkit.course import (
     random_basis,
     slider,
 )
-from cltoolkit.course.comparison import mark_trained
+from cltoolkit.course.comparison import BUNDLED, mark_trained, span
+from cltoolkit.course.explorer import having
 from cltoolkit.diagnostics import batch_gradients
+from cltoolkit.experiments import study
+from cltoolkit.experiments.studies import FINE_EPSILONS
 from cltoolkit.memories import InputSummary
 from cltoolkit.plots.shapes import draw_boxes, draw_cut, draw_image, frame_spectrum
 from cltoolkit.results import Result
 from cltoolkit.trainers import Trainer
 
-EPSILONS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999)
 SHEET = 8  # the leading SHEET × SHEET directions are shown
 ROWS = 4  # of the gradient
 
 
 def _nines(epsilon: Any) -> Any:
     """An axis on which 0.9, 0.99 and 0.999 are evenly spaced."""
-    return -np.log10(1 - np.asarray(epsilon))
+    return -np.log10(np.maximum(1 - np.asarray(epsilon), 1e-4))
 
 
 class EpsilonExplorer(Explorer):
     """The first layer after task 1: its spectrum, the directions that ε protects, and what they leave of a gradient.
 
-    `runs` are whole runs at a constant ε. The button adds more.
+    `runs` are whole runs at a constant ε. The button adds more, and the lines are the means of recorded ones.
     """
 
     size = (9.0, 4.6)
@@ -51,6 +53,8 @@ class EpsilonExplorer(Explorer):
 
     def __init__(self, lesson: Lesson, trainer: Trainer, inputs: Tensor, *runs: Result) -> None:
         self.lesson, self.given, self.paused = lesson.quick, runs, trainer.result
+        self.recorded = study("constant-epsilon", BUNDLED)
+        self.epsilons = sorted({*FINE_EPSILONS, *(run.settings["epsilon"] for run in runs)})
         self.energies, self.directions = InputSummary(inputs.shape[1]).add(inputs).spectrum()
         weight = next(iter(trainer.network.layers.values())).weight
         self.shape = weight.shape[1:] if weight.ndim == 4 else trainer.benchmark.input_shape
@@ -62,12 +66,12 @@ class EpsilonExplorer(Explorer):
         names = {f"task {index + 1} ({trainer.benchmark.tasks[index].name[:16]})": index for index in later}
         super().__init__(
             presets={"Protect little": {"epsilon": 0.7}, "Protect nearly all": {"epsilon": 0.999}},
-            epsilon=slider("threshold ε", EPSILONS, start=0.97),
+            epsilon=slider("threshold ε", self.epsilons, start=0.97),
             task=choice("gradient of", names, start=later[len(later) // 2]),
         )
 
     def shown(self) -> list[Result]:
-        return [self.paused, *self.given, *self.trained]
+        return [self.paused, *self.given, *self.trained, *self.recorded]
 
     def frame(self, figure: plots.Picture) -> Any:
         layout: Any = [["spectrum", "directions", "gradient"], ["runs", "directions", "gradient"]]
@@ -75,12 +79,17 @@ class EpsilonExplorer(Explorer):
         frame_spectrum(axes["spectrum"], "The sample's energy, and the cut", len(self.energies))
 
         ticks = (0.5, 0.9, 0.99, 0.999)
-        axes["runs"].set(xlabel="ε", ylabel="accuracy (%)", xlim=(0.15, 3.15))
+        axes["runs"].set(xlabel="ε", ylabel="accuracy (%)", xlim=span(_nines(self.epsilons), 0.06, 0.06))
         axes["runs"].set_title(f"Whole runs on {self.lesson.benchmark}")
-        scores = [score for run in self.given for score in (run.acc, run.accuracy.diagonal().mean())] or [20, 90]
+        scores = [score for run in (*self.given, *self.recorded) for score in _scores([run])]
         axes["runs"].set_ylim(min(scores) - 15, max(scores) + 6)  # with room for the legend
         axes["runs"].set_xticks(_nines(ticks), map(str, ticks))
-        _draw_runs(axes["runs"], self.given)
+        means = np.array([_scores(having(self.recorded, epsilon=epsilon)) for epsilon in FINE_EPSILONS])
+        for line, colour in zip(means.T, (plots.FREE, plots.PROTECTED), strict=True):
+            axes["runs"].plot(_nines(FINE_EPSILONS), line, color=colour, linewidth=1)
+        for place in _draw_runs(axes["runs"], self.given):
+            below: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top", "fontsize": 8}
+            axes["runs"].annotate(f"{place[1]:.0f}", place, (0, -5), color=plots.PROTECTED, **below)
         axes["runs"].plot([], [], "o", color=plots.FREE, label="when just learned")
         axes["runs"].plot([], [], "s", color=plots.PROTECTED, label="at the end (ACC)")
         axes["runs"].legend(loc="lower right", borderaxespad=0, labelspacing=0.2, handletextpad=0)
@@ -119,13 +128,18 @@ class EpsilonExplorer(Explorer):
         axes["runs"].axvline(_nines(epsilon), ymin=0.3, color=plots.INK, linewidth=1, linestyle="--")
         if self.trained:
             mark_trained(axes["runs"], _draw_runs(axes["runs"], self.trained))
-        return (
-            f"At ε = {epsilon:g}, {100 * shares[:count].sum():.1f} % of the sample's energy is protected, "
-            f"and task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
-        )
+        caption = f"At ε = {epsilon:g}, task {task + 1} keeps {100 * left:.0f} % of its gradient's length."
+        if not (runs := having(self.recorded, epsilon=epsilon)):
+            return caption
+        return caption + " Recorded runs learn each task to {:.1f} %, and end at {:.1f} %.".format(*_scores(runs))
 
     def settings(self, epsilon: float) -> dict[str, Any]:
         return {"epsilon": epsilon, "ramp": 0, "grr_batches": 1}  # no GRR is shown here, so we measure the least we may
+
+
+def _scores(runs: Sequence[Result]) -> np.ndarray:
+    """The mean accuracy of a task when just learned, and at the end."""
+    return np.mean([(run.accuracy.diagonal().mean(), run.acc) for run in runs], axis=0)
 
 
 def _draw_runs(axes: Any, runs: Sequence[Result]) -> np.ndarray:

@@ -18,6 +18,7 @@ from cltoolkit.course.comparison import (
     mark_trained,
     span,
 )
+from cltoolkit.course.controls import Row
 from cltoolkit.course.explorer import having
 from cltoolkit.experiments import study
 from cltoolkit.plots.charts import MEASURES
@@ -46,17 +47,22 @@ class RetentionExplorer(TwoBenchmarks):
         self.lesson = lesson
         self.spectra = {BUNDLED: spectra, CIFAR: study("retention", CIFAR)[0]}
         bundled, cifar = list(sweep), study("epsilon", CIFAR)
-        self.length = min(len(run.tasks) for run in (*bundled, *cifar))
-        epsilons = sorted({run.settings["epsilon"] for run in bundled} & {run.settings["epsilon"] for run in cifar})
+        self.length = max(2, min(len(run.tasks) for run in bundled))
+        epsilons = sorted({run.settings["epsilon"] for run in (*bundled, *cifar)})
         super().__init__(
             bundled,
             cifar,
-            epsilon=slider("threshold ε", epsilons, start=0.97),
+            epsilon=slider(
+                "threshold ε",
+                epsilons,
+                start=min((run.settings["epsilon"] for run in bundled), key=lambda each: abs(each - 0.97)),
+            ),
             task=slider("learning task", range(2, self.length + 1)),
         )
 
     def frame(self, figure: plots.Picture, benchmark: str, task: int) -> Any:
         (spectrum, kept), scatters = figure.subplots(2, 2)
+        task = min(task, len(self.runs[benchmark][0].tasks))
         runs, layers = self.runs[benchmark], self.runs[benchmark][0].layers
         frame_spectrum(spectrum, f"1. The cut, in layer {layers[1]} after task 1", len(self._shares(benchmark)))
 
@@ -82,7 +88,12 @@ class RetentionExplorer(TwoBenchmarks):
         count = subspace.energy_cut(torch.tensor(shares, device="cpu"), epsilon)
         draw_cut(spectrum, shares, count)
 
-        chosen = having(self.runs[benchmark], epsilon=epsilon)
+        task = min(task, len(self.runs[benchmark][0].tasks))
+        for panel, outcome in zip(scatters, OUTCOMES.values(), strict=True):
+            mark_trained(panel, _points(self.trained_on(benchmark), outcome, task))
+        chosen = [run for run in having(self.shown(), epsilon=epsilon) if len(run.tasks) >= task]
+        if not chosen:
+            return f"ε = {epsilon:g} protects {count} directions here. There is no run at this ε on these data."
         grr = np.array([run.grr[task - 1] for run in chosen])  # (seeds, layers)
         draw_bars(kept, grr.mean(0), plots.FREE)
         kept.vlines(range(grr.shape[1]), grr.min(0), grr.max(0), color=plots.INK)
@@ -90,8 +101,7 @@ class RetentionExplorer(TwoBenchmarks):
         kept.text(-0.57, grr.mean() + 0.02, "AGRR", fontsize=8)
 
         for panel, outcome in zip(scatters, OUTCOMES.values(), strict=True):
-            panel.plot(*_points(chosen, outcome, task).T, "o", color=plots.FREE, markersize=8)
-            mark_trained(panel, _points(self.trained_on(benchmark), outcome, task))
+            panel.plot(*_points(chosen, outcome, task).T, "o", color=plots.FREE, markersize=8, zorder=1.5)
         accuracy = [run.accuracy[task - 1, task - 1] for run in chosen]
         return (
             f"ε = {epsilon:g} protects {count} directions here. AGRR is {grr.mean():.2f}, and task {task} reaches "
@@ -101,12 +111,23 @@ class RetentionExplorer(TwoBenchmarks):
     def settings(self, epsilon: float) -> dict[str, Any]:
         return {"epsilon": epsilon, "ramp": 0, "tasks": self.length}
 
+    def rows(self) -> list[Row]:
+        """With the place of each star."""
+        rows = super().rows()
+        for row, run in zip(rows, self.trained, strict=True):
+            for task in range(2, len(run.tasks) + 1):
+                row[f"AGRR {task}"] = round(run.agrr[task - 1], 3)
+                row[f"task {task} reaches"] = round(run.accuracy[task - 1, task - 1], 1)
+        return rows
+
     def _shares(self, benchmark: str) -> np.ndarray:
         return np.array(self.spectra[benchmark].tasks[0]["spectrum"][1])
 
 
 def _points(runs: list[Result], outcome: Callable[[Result], np.ndarray], task: int) -> np.ndarray:
-    return np.array([(run.agrr[task - 1], outcome(run)[task - 1]) for run in runs]).reshape(-1, 2)
+    """NaN for a run that ended before this task."""
+    points = [(run.agrr[task - 1], outcome(run)[task - 1]) if task <= len(run.tasks) else (np.nan,) * 2 for run in runs]
+    return np.array(points).reshape(-1, 2)
 
 
 def _rows_and_bases() -> Iterator[tuple[str, Tensor, Tensor]]:

@@ -151,7 +151,7 @@ class BudgetExplorer(TwoBenchmarks):
         self.lesson = lesson
         bundled, cifar = study("growth", BUNDLED), study("growth", CIFAR)
         self.rhos, self.Ks = (sorted({run.settings[name] for run in (*bundled, *cifar)}) for name in ("rho", "K"))
-        self.fixed = {name: recorded("dualgpm", name)[0] for name in (BUNDLED, CIFAR)}
+        self.fixed = {BUNDLED: recorded("dualgpm", BUNDLED), CIFAR: recorded("dualgpm", CIFAR)[:1]}  # the same seeds
         rho, K = min(self.rhos, key=lambda rho: abs(rho - 0.5)), min(self.Ks, key=lambda K: abs(K - 10))
         controls = {"rho": slider("target ρ", self.rhos, start=rho, always=True), "K": slider("K", self.Ks, start=K)}
         super().__init__(bundled, cifar, PAPER if (rho, K) == (0.5, 10) else None, **controls)
@@ -161,12 +161,14 @@ class BudgetExplorer(TwoBenchmarks):
         trade, channels, history = figure.subplot_mosaic(layout, width_ratios=(1.15, 1)).values()
         runs, fixed = self.runs[benchmark], self.fixed[benchmark]
         for K, marker, style in zip(self.Ks, cycle("o^sv"), cycle((":", "-", "--"))):
-            groups = filter(None, (having(runs, rho=rho, K=K) for rho in self.rhos))
+            groups = list(filter(None, (having(runs, rho=rho, K=K) for rho in self.rhos)))
             line = np.array([_mean(group, _point) for group in groups]).reshape(-1, 2).T
             trade.plot(*line, marker + style, color=plots.ADDED, alpha=0.7, linewidth=1, label=f"K = {K:g}, ρ rising")
-        trade.plot(*_point(fixed), "D", color=plots.PROTECTED, label="dualgpm")
+            ends = ([end(run.acc for run in group) for group in groups] for end in (min, max))
+            trade.vlines(line[0], *ends, color=plots.ADDED, alpha=0.3, linewidth=1)
+        trade.plot(*_mean(fixed, _point), "D", color=plots.PROTECTED, label="dualgpm")
         trade.plot([], [], **TRAINED_KEY)
-        memory, accuracy = zip(*map(_point, [*runs, fixed]), strict=True)
+        memory, accuracy = zip(*map(_point, [*runs, *fixed]), strict=True)
         trade.set(xlim=span(memory), ylim=span(accuracy, 0.3, 0.3), title="Accuracy against memory", ylabel="ACC (%)")
         trade.set_xlabel("memory, mean over the tasks (thousand numbers)")
         trade.legend(loc="lower right", borderaxespad=0, labelspacing=0.2)
@@ -175,8 +177,8 @@ class BudgetExplorer(TwoBenchmarks):
         channels.set(title="Channels added over all tasks", xlim=(-0.6, len(layers) - 0.4), ylim=(0, 1.2 * most + 1))
         channels.set_xticks(range(len(layers)), layers)
 
-        tasks = np.arange(1, len(fixed.tasks) + 1)
-        history.plot(tasks, fixed.memory / 1000, color=plots.PROTECTED, label="dualgpm")
+        tasks = np.arange(1, len(fixed[0].tasks) + 1)
+        history.plot(tasks, _mean(fixed, lambda run: run.memory) / 1000, color=plots.PROTECTED, label="dualgpm")
         history.fill_between([], [], color=plots.ADDED, linewidth=0, alpha=0.8, label="api: added parameters")
         history.fill_between([], [], color=plots.MUTED, linewidth=0, alpha=0.3, label="api: bases")
         history.set(xlim=(1, tasks[-1]), ylim=(0, 1.3 * max(run.memory.max() for run in runs) / 1000))
@@ -203,7 +205,7 @@ class BudgetExplorer(TwoBenchmarks):
         history.fill_between(tasks, bases, whole, color=plots.ADDED, linewidth=0, alpha=0.8)
         bwt, capacity = _mean(runs, lambda run: (run.bwt, run.capacity[-1]))
         return (
-            f"{opening}: ACC {accuracy:.1f} % (DualGPM {self.fixed[benchmark].acc:.1f}), BWT {bwt:+.1f}, "
+            f"{opening}: ACC {accuracy:.1f} % (DualGPM {_mean(self.fixed[benchmark], _point)[1]:.1f}), BWT {bwt:+.1f}, "
             f"memory {memory:.0f} thousand, final size {capacity:.0f} %."
         )
 

@@ -217,5 +217,7 @@ def check_angles(answer: Callable[[Tensor, Tensor], Tensor]) -> str:
         got = attempt(answer, case, P, Q)
         if isinstance(got, Tensor | np.ndarray | list) and np.isnan(np.asarray(got, dtype=float)).any():
             raise Mistake(f"For {case}, you get NaN. Rounding can push a cosine just above 1, so clamp it at 1.")
-        expect(got, wanted, mistakes, case, tolerance=1e-4)
+        # The usual clamp just below 1 turns 0° into 0.03°, which is near enough.
+        if np.shape(got) != wanted.shape or np.abs(np.asarray(got, dtype=float) - wanted.numpy()).max() > 0.1:
+            expect(got, wanted, mistakes, case, tolerance=1e-4)
     return "Near 0° a cosine is too flat to trust, so `cl.subspace.principal_angles` uses the sines as well."

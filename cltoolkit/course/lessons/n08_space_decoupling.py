@@ -18,6 +18,7 @@ from cltoolkit.course.comparison import (
     mark_trained,
     span,
 )
+from cltoolkit.course.controls import Row
 from cltoolkit.course.explorer import having
 from cltoolkit.experiments import Job, study
 from cltoolkit.experiments.studies import SD_DIALS, SD_TASKS
@@ -119,6 +120,9 @@ class DialExplorer(TwoBenchmarks):
     def settings(self, space: str, epsilon: float, zeta: float) -> dict[str, Any]:
         dials = {name: self.centre[BUNDLED][name] for name in _DIALS}
         return dials | {f"epsilon_{space}": epsilon, f"zeta_{space}": zeta, "tasks": self.lesson.size(SD_TASKS, 3)}
+
+    def rows(self) -> list[Row]:
+        return [row | {"space": SPACES[row["space"]][0]} for row in super().rows()]
 
     def _along(self, moved: str, benchmark: str) -> list[Result]:
         """The runs in which no other dial has left its preset."""

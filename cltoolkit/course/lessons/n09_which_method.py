@@ -22,24 +22,18 @@ from cltoolkit.results import Result
 FAMILIES = {
     family: tuple(name for name, row in registry.NAMED.items() if row.family == family) for family in registry.FAMILIES
 }
-_REMARK: dict[str, Any] = {"ha": "right", "color": plots.WARNING, "fontsize": 9}
 
 
 def relative_times(runs: list[Result]) -> list[float]:
-    """Each run's time as a multiple of DualGPM's on the same processor. A run is left out if it has no such one."""
-    yardsticks = study("yardsticks", CIFAR)
-    pairs = ((run, [other.seconds for other in yardsticks if _processor(other) == _processor(run)]) for run in runs)
-    return [run.seconds / fmean(seconds) for run, seconds in pairs if seconds]
-
-
-def _processor(run: Result) -> tuple[str, str | None]:
-    return run.provenance["hardware"], run.provenance.get("processor")
+    """Their method's time as a multiple of DualGPM's, from runs of three tasks on an idle machine."""
+    seconds = {run.method: run.seconds for run in study("timings", CIFAR)}
+    return [seconds[method] / seconds["dualgpm"] for method in {run.method for run in runs} & seconds.keys()]
 
 
 _COSTS: dict[str, tuple[str, Callable[[list[Result]], list[float]]]] = {
     "BWT": ("BWT (further right: less forgotten)", lambda runs: [run.bwt for run in runs]),
     "memory": ("numbers kept at the end, in millions", lambda runs: [run.memory[-1] / 1e6 for run in runs]),
-    "time": ("time ÷ DualGPM's on the same, busy processor", relative_times),
+    "time": ("time ÷ DualGPM's, for three tasks on an idle machine", relative_times),
 }
 
 
@@ -130,9 +124,6 @@ class MethodExplorer(Explorer):
             weight = "bold" if name == method else "normal"
             scores.text(column, height, f"  {name}", va="center", color=plots.INK, weight=weight)
             costs, accuracies = self.costs[cost][name], [run.acc for run in self.runs[name]]
-            if not costs:
-                scores.text(column, height, "no comparable time:", va="center", **_REMARK)
-                continue
             left, right, low, high = min(costs), max(costs), min(accuracies), max(accuracies)
             scores.plot([left, right, np.nan, x, x], [y, y, np.nan, low, high], color=style["color"], linewidth=1)
             face = "white" if self.runs[name][0].stored_images.any() else style["color"]
@@ -150,7 +141,7 @@ class MethodExplorer(Explorer):
 
     def _centre(self, method: str, cost: str) -> tuple[float, float]:
         """ACC is that of all seeds, whichever the cost."""
-        return fmean(self.costs[cost][method] or [np.nan]), fmean(run.acc for run in self.runs[method])
+        return fmean(self.costs[cost][method]), fmean(run.acc for run in self.runs[method])
 
 
 @exercise

@@ -75,10 +75,15 @@ def minutes(run: Result) -> np.ndarray:
     return np.cumsum(sum(run.series(f"seconds_{stage}") for stage in ("before", "train", "after"))) / 60
 
 
+def _timed(run: Result) -> np.ndarray:
+    (alone,) = (each for each in study("timings", CIFAR) if each.method == run.method)
+    return np.full(len(run.tasks), minutes(alone)[-1])
+
+
 _COSTS: dict[str, tuple[str, Callable[[Result], np.ndarray]]] = {
     "capacity": ("capacity (% of the first network)", lambda run: run.capacity),
     "memory": ("numbers kept beyond the first network, in millions", lambda run: run.memory / 1e6),
-    "time": ("minutes of training, on one core", minutes),
+    "time": ("minutes to train the first three tasks, on an idle machine", _timed),
 }
 _PUBLISHED = {"CIFAR100-sup": (2, "cifar100-sup"), "CIFAR-100": (8, CIFAR), "Mini-ImageNet": (8, "split-miniimagenet")}
 
@@ -92,6 +97,7 @@ class GrowthExplorer(Explorer):
     def __init__(self) -> None:
         self.runs = {run.method: run for run in study("growers", CIFAR)}
         self.acc = {method: np.nanmean(run.accuracy, axis=1) for method, run in self.runs.items()}
+        self.costs = {cost: {name: how(run) for name, run in self.runs.items()} for cost, (_, how) in _COSTS.items()}
         self.source = f"left: {plots.source_label(self.runs.values())}. Right: published"
         super().__init__(
             tasks=slider("tasks learned", range(5, 21), start=20),
@@ -101,10 +107,9 @@ class GrowthExplorer(Explorer):
 
     def frame(self, figure: plots.Picture, cost: str, table: str) -> Axes:
         ours, theirs = figure.subplots(1, 2, width_ratios=(3, 2))
-        label, measure = _COSTS[cost]
-        ours.set(xlabel=label, ylabel="ACC so far (%)", title="Ours: a narrow AlexNet on Split CIFAR-100")
-        ours.set_xlim(span(np.concatenate([measure(run) for run in self.runs.values()]), 0.04, 0.04))
-        ours.set_ylim(span(np.concatenate([acc[4:] for acc in self.acc.values()]), 0.25))
+        ours.set(xlabel=_COSTS[cost][0], ylabel="ACC so far (%)", title="Ours: a narrow AlexNet on Split CIFAR-100")
+        ours.set_xlim(span(np.concatenate([*self.costs[cost].values()]), 0.04, 0.12))
+        ours.set_ylim(span(np.concatenate([acc[4:] for acc in self.acc.values()])))
         number, benchmark = _PUBLISHED[table]
         rows = [row for row in published_table("api", number) if row.benchmark == benchmark]
         for row in rows:
@@ -113,14 +118,13 @@ class GrowthExplorer(Explorer):
             theirs.annotate(row.method, point, (7, 0), textcoords="offset points", va="center")
         theirs.set(xlabel="capacity (%)", ylabel="ACC (%)", title=f"API Table {number}: {table}")
         theirs.set_xlim(span((row.value("capacity") for row in rows), 0.1, 0.25))
-        marks = [ours.plot([], [], **plots.method_style(name) | {"linestyle": ""})[0] for name in self.runs]
-        ours.legend(marks, self.runs, loc="lower center", ncols=4, columnspacing=0.8, handletextpad=0.1)
         return ours
 
     def draw(self, axes: Axes, tasks: int, cost: str, table: str) -> str:
-        costs = {method: _COSTS[cost][1](run)[tasks - 1] for method, run in self.runs.items()}
+        costs = {method: spent[tasks - 1] for method, spent in self.costs[cost].items()}
         for method, spent in costs.items():
-            axes.plot(spent, self.acc[method][tasks - 1], **plots.method_style(method), markersize=9)
+            axes.plot(*(point := (spent, self.acc[method][tasks - 1])), **plots.method_style(method), markersize=9)
+            axes.annotate(method, point, (7, 0), textcoords="offset points", va="center")
         best, cheapest = max(GROWERS, key=lambda name: self.acc[name][tasks - 1]), min(GROWERS, key=costs.__getitem__)
         return (
             f"After {tasks} tasks, of the six that grow, {best} has the best ACC ({self.acc[best][tasks - 1]:.1f} %), "

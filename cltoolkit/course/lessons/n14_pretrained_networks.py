@@ -307,12 +307,15 @@ class WindowExplorer(Explorer):
 
 
 class Trial(NamedTuple):
-    """A run of InfLoRA, and its settings."""
+    """The settings and the scores of a run of InfLoRA."""
 
     epsilon: float
     rank: int
     seed: int
-    run: Run
+    ACC: float
+    BWT: float
+    learned: float
+    drift: float
 
 
 class InfLoRAExplorer(Explorer):
@@ -338,7 +341,7 @@ class InfLoRAExplorer(Explorer):
         self.learn, self.device, self.last = learn, inputs[0].device, len(inputs) - 1
         self.spaces = Subspaces(inputs, choose_B, sorted({*epsilons, *runs}))
         self.outcomes = {epsilon: self._outcomes(run) for epsilon, run in sorted(runs.items())}
-        self.baseline, self.scored = self._outcomes(heads_alone), list[list[float]]()
+        self.baseline = self._outcomes(heads_alone)
         super().__init__(epsilon=slider("threshold ε", self.spaces.epsilons, 0.95), rank=slider("rank r", RANKS, 10))
 
     def frame(self, figure: plots.Picture) -> Any:
@@ -360,26 +363,30 @@ class InfLoRAExplorer(Explorer):
         return panels
 
     def draw(self, axes: Any, epsilon: float, rank: int) -> str:
-        self.scored += [self._outcomes(trial.run) for trial in self.trained[len(self.scored) :]]
-        places = [self.spaces.epsilons.index(trial.epsilon) for trial in self.trained]
+        offered = self.spaces.epsilons
+        places = np.interp([trial.epsilon for trial in self.trained], offered, range(len(offered)))
         for index, panel in enumerate(axes[1:]):
             self.spaces.mark(panel, epsilon)
-            mark_trained(panel, [(place, scores[index]) for place, scores in zip(places, self.scored, strict=True)])
+            mark_trained(panel, zip(places, [self._outcomes(trial)[index] for trial in self.trained], strict=True))
         return self.spaces.draw(axes[0], epsilon, self.last, rank)
 
     def train(self, progress: Progress, epsilon: float, rank: int) -> Trial:
         made = [(each, 10) for each in self.outcomes] + [(trial.epsilon, trial.rank) for trial in self.trained]
         seed = made.count((epsilon, rank))  # so that a second press shows the noise
         with own_random_stream(self.device):
-            return Trial(epsilon, rank, seed, self.learn(epsilon=epsilon, r=rank, seed=seed, progress=progress))
+            run = self.learn(epsilon=epsilon, r=rank, seed=seed, progress=progress)
+        return Trial(epsilon, rank, seed, run.acc, run.bwt, round(run.learned, 2), round(run.drift, 3))
+
+    def to_json(self, outcome: Trial) -> Any:
+        return outcome._asdict()
+
+    def from_json(self, stored: Any) -> Trial:
+        return Trial(**stored)
 
     def rows(self) -> list[Row]:
-        return [
-            {"epsilon": epsilon, "rank": r, "seed": seed, "ACC": run.acc, "BWT": run.bwt, "drift": round(run.drift, 2)}
-            for epsilon, r, seed, run in self.trained
-        ]
+        return [trial._asdict() for trial in self.trained]
 
-    def _outcomes(self, run: Run) -> list[float]:
+    def _outcomes(self, run: Run | Trial) -> list[float]:
         return [getattr(run, name) for name, _, _ in self.OUTCOMES]
 
 

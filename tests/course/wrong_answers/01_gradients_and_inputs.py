@@ -24,6 +24,22 @@ def reshaped_without_moving_the_channels(conv, images, delta):
     return (delta.reshape(-1, conv.out_channels).T @ input_rows(conv, images)).view_as(conv.weight)
 
 
+def reshaping_the_patches(move):
+    def conv_gradient(conv, images, delta):
+        X = F.unfold(images, conv.kernel_size, conv.dilation, conv.padding, conv.stride).reshape(
+            -1, conv.weight[0].numel()
+        )
+        return (move(delta).reshape(-1, conv.out_channels).T @ X).view_as(conv.weight)
+
+    return conv_gradient
+
+
+def by_autograd_on_a_copy(conv, images, delta):
+    weight = conv.weight.detach().clone().requires_grad_()
+    F.conv2d(images, weight, None, conv.stride, conv.padding, conv.dilation).backward(delta)
+    return weight.grad
+
+
 def window_by_window(conv, images, delta):
     (down, across), (tall, wide) = conv.stride, conv.dilation
     padded = np.pad(images.numpy(), [(0, 0), (0, 0), *((each, each) for each in conv.padding)])
@@ -65,6 +81,9 @@ WRONG = [
     (check_conv_gradient, lambda conv, images, delta: by_einsum(conv, images[:1], delta[:1]), "off by"),
     (check_conv_gradient, lambda conv, images, delta: torch.autograd.grad(conv(images), conv.weight, delta), "asks"),
     (check_conv_gradient, reshaped_without_moving_the_channels, "channels must come last"),
+    (check_conv_gradient, reshaping_the_patches(lambda delta: delta), "moves no number"),
+    (check_conv_gradient, reshaping_the_patches(lambda delta: delta.movedim(1, -1)), "each column"),
+    (check_conv_gradient, by_autograd_on_a_copy, "asks"),
     (check_project, lambda G, M: G @ M @ M.T, "Subtract"),
     (check_project, lambda G, M: G + G @ M @ M.T, "You added"),
     (check_project, lambda G, M: G @ M @ M.T - G, "sign"),

@@ -26,6 +26,8 @@ def keeping(chosen):
 WRONG = [
     (check_complement, lambda M: svd(M, full_matrices=False).U[:, M.shape[1] :], "reduced SVD"),
     (check_complement, lambda M: svd(M).U[:, torch.where(svd(M).S < 0.5)[0]], "lists no zeros"),
+    (check_complement, lambda M: svd(M).U[:, svd(M).S < 1e-9], "word for word"),
+    (check_complement, lambda M: svd(M).U[:, 8:], "fixed number"),
     (check_complement, lambda M: svd(M).U[:, : M.shape[1]], "M's own space"),
     (check_complement, lambda M: svd(M).U[:, -M.shape[1] :], "last m columns"),
     (check_complement, lambda M: svd(M).U[:, : len(M) - M.shape[1]], "first d − m"),
@@ -40,7 +42,7 @@ WRONG = [
     (check_complement, lambda M: qr(onto_the_complement(M)).Q[:, : len(M) - M.shape[1]], "along the first two axes"),
     (check_remove, keeping(lambda S, n: S > 0), "Rounding"),
     (check_remove, keeping(lambda S, n: S < 0.5), "singular value is 0"),
-    (check_remove, keeping(lambda S, n: S == 1), "column"),
+    (check_remove, keeping(lambda S, n: S == 1), "exactly 1"),
     (check_remove, keeping(lambda S, n: S[:1] * 1e-6 < S), "3 of 3"),
     (check_remove, keeping(lambda S, n: slice(n)), "m − n"),
     (check_remove, keeping(lambda S, n: slice(-n)), "0 of 3"),

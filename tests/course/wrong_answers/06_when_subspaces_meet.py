@@ -99,6 +99,7 @@ WRONG = [
 ]
 
 RIGHT = [
+    (check_angles, lambda P, Q: torch.linalg.svdvals(P.T @ Q).clamp(-1, 1 - 1e-7).acos().rad2deg()),
     (check_add, gram_schmidt),
     (check_add, from_the_projectors),
     (check_add, lambda P, Q: scipy.linalg.orth(np.hstack([P, Q]), rcond=1e-10)),
