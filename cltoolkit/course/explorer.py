@@ -51,12 +51,13 @@ BACKGROUNDS_KEPT = 20  # of about 8 MB
 _BACKGROUNDS_AHEAD = 8  # of each explorer
 # JupyterLab's bars and our controls take 225 pixels. Colab must not get that rule: its 100vh is the output.
 # A kernel that is busy with a cell answers no slider, so after a moment the picture fades, and says why.
-_WAITING = ".jp-NotebookPanel:has(.jp-Notebook-ExecutionIndicator[data-status=busy]) .cltoolkit-explorer:focus-within"
+_A_CELL_RUNS = ".jp-Notebook-ExecutionIndicator[data-status=busy] span + span"  # a widget's message has no second line
+_WAITING = f".jp-NotebookPanel:has({_A_CELL_RUNS}) .cltoolkit-explorer:focus-within"
 _STYLE = f"""<style>
 .jp-OutputArea .cltoolkit-explorer > img {{ max-height: max(300px, 100vh - 225px); min-width: 600px }}
 [data-jp-theme-light=false] :is(.cltoolkit-explorer > img, .cltoolkit-asleep img, .jp-RenderedImage img) {{
     filter: brightness(0.75); border-radius: 6px }}
-.cltoolkit-explorer::after {{ content: "The kernel is busy, and this picture waits for it."; visibility: hidden;
+.cltoolkit-explorer::after {{ content: "A cell is running, and this picture waits for it."; visibility: hidden;
     position: absolute; top: 160px; width: 100%; text-align: center; font-weight: bold }}
 {_WAITING}::after {{ visibility: visible; transition: visibility 0s 0.8s }}
 {_WAITING} > img {{ opacity: 0.3; transition: opacity 0.2s 0.8s }}

@@ -60,6 +60,7 @@ class Playground(Explorer):
             method=choice("method", _NAMES, start="api"),
             task=slider("after task", range(1, self.length + 1), always=True),
         )
+        self._score.layout.display = "none"  # the picture has the scores
         self._chosen = self._choice()
         self._look_up()
         self._go_to(self.length)

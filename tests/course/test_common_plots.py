@@ -43,8 +43,12 @@ def test_a_curve_is_the_mean_over_seeds_with_their_range():
 
 
 def test_unlike_runs_are_never_averaged():
+    unlike = [result(40, epsilon=0.9), result(60, epsilon=0.99)]
     with pytest.raises(ValueError, match="more than their seed"):
-        plots.curves([result(40, epsilon=0.9), result(60, epsilon=0.99)])
+        plots.curve(plots.new_figure()[1], unlike, lambda run: run.accuracy[:, 0])
+    (axes,) = plots.curves(unlike, "first").axes
+    assert [text.get_text() for text in axes.get_legend().texts] == ["gpm epsilon=0.9", "gpm epsilon=0.99"]
+    assert [line.get_ydata()[-1] for line in axes.lines] == [40, 60]
     (axes,) = plots.curves([result(40), result(60, origin="recorded")]).axes
     assert [text.get_text() for text in axes.get_legend().texts] == ["gpm (live)", "gpm (recorded)"]
 
