@@ -157,7 +157,8 @@ def sd_choices() -> str:
     groups, rows = grouped("sd-choices", "validation"), []
     for label, runs in groups.items():
         scores = (np.mean([getattr(run, f"validation_{name}") for run in runs]) for name in ("acc", "bwt"))
-        lead = "" if label == "gpm+sd" else gain(runs, groups["gpm+sd"], "validation_acc")
+        usual = groups["gpm+sd" if runs[0].statistics == "stored" else "gpm+sd norm=batch"]
+        lead = "" if runs is usual else gain(runs, usual, "validation_acc")
         rows.append((f"`{label}`", runs[0].statistics, *map(number, scores), lead))
     return table(("Run", "Statistics", "Validation ACC", "BWT", "Paired gain, with its 95 % interval"), rows)
 
