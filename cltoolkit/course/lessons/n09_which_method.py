@@ -89,7 +89,7 @@ class MethodExplorer(Explorer):
             cost: {method: measure(runs) for method, runs in self.runs.items()} for cost, (_, measure) in _COSTS.items()
         }
         self.source = plots.source_label(run for runs in self.runs.values() for run in runs)
-        self.source += "; bars: range over seeds; hollow: stores images"
+        self.source += "; hollow: stores images"
         super().__init__(
             family=choice("show", FAMILIES.keys(), start="penalties and distillation"),
             method=choice("beside", self.runs.keys(), start="dualgpm"),
@@ -107,7 +107,7 @@ class MethodExplorer(Explorer):
         else:
             scores.set(xlim=span(np.concatenate([*self.costs[cost].values()]), 0.06, 0.33))
         scores.set(xlabel=_COSTS[cost][0], ylabel="ACC (%)", ylim=span(points[:, 1]))
-        scores.set_title("Faint dots: all the other methods")
+        scores.set_title("Bars: the range over seeds. Faint dots: all the other methods")
         figure.colorbar(draw_matrix(matrix, np.full((20, 20), np.nan)), label="test accuracy (%)", shrink=0.75)
         matrix.set_title(" ")
         return scores, matrix

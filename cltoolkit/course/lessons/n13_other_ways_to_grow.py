@@ -124,7 +124,8 @@ class GrowthExplorer(Explorer):
         costs = {method: spent[tasks - 1] for method, spent in self.costs[cost].items()}
         for method, spent in costs.items():
             axes.plot(*(point := (spent, self.acc[method][tasks - 1])), **plots.method_style(method), markersize=9)
-            axes.annotate(method, point, (7, 0), textcoords="offset points", va="center")
+            beside = (-8, -13) if method == "dualgpm" else (7, 0)  # CCLL lies just to its right
+            axes.annotate(method, point, beside, textcoords="offset points", va="center")
         best, cheapest = max(GROWERS, key=lambda name: self.acc[name][tasks - 1]), min(GROWERS, key=costs.__getitem__)
         return (
             f"After {tasks} tasks, of the six that grow, {best} has the best ACC ({self.acc[best][tasks - 1]:.1f} %), "
