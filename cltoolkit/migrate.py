@@ -19,6 +19,7 @@ _UP_TO_0_2: list[tuple[str, str, str, dict[str, Any]]] = [
     ("*", "*", "*", ADDED_SETTINGS | {"rounding": "nearest"}),
     ("afec", "*", "quick laptop", {"expansion_strength": 1.0}),
     ("afec", "*", "paper", {"expansion_strength": 0.05}),
+    ("ags-cl", "*", "laptop", {"strength": 6.0}),
     ("adns", "*", "paper", {"lr": 1e-4, "first_lr": 2e-4, "head_lr": 2e-3, "norm_lr": 1e-3}),
     ("*sgp", "*cifar100*", "paper", {"lr": 0.01, "min_lr": 1e-5, "alpha": 10.0}),
 ]

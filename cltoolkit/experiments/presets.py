@@ -148,7 +148,7 @@ PRESETS: list[Row] = [
     ("afec", "*", "laptop", {"strength": 80.0, "expansion_strength": 0.008}),
     ("mas lwf", "*", "laptop", {"strength": 1.0}),
     ("muc-mas", "*", "laptop", {"strength": 3.0}),
-    ("ags-cl", "*", "laptop", {"strength": 6.0}),
+    ("ags-cl", "*", "laptop", {"strength": 2.0}),
     ("den", "*", "laptop", {"strength": 8.0}),
     ("owm", "*", "laptop", {"alpha": 1000.0}),
     ("rgo", "*", _SMALL, {"alpha": 1.0}),

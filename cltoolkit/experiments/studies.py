@@ -71,7 +71,7 @@ CANDIDATES: dict[str, tuple[str, tuple[float, float, float]]] = {
     "rcl": ("lr", (0.05, 0.1, 0.2)),
 }
 _OTHER_CANDIDATES = {
-    ("ags-cl", "laptop"): (2.0, 6.0, 20.0),  # behind BatchNorm it needs a far firmer hold
+    ("ags-cl", "laptop"): (2.0, 6.0, 20.0),  # behind BatchNorm it needs a firmer hold
     ("apd", "quick"): (1e-3, 2e-3, 4e-3),
 }
 
@@ -156,7 +156,7 @@ STUDIES = {
     "forgetting": Study("Fine-tuning and DualGPM, to see that a benchmark is learned.", _runs("finetune dualgpm")),
     "statistics": Study(
         "Runs that are tested with each task's stored BatchNorm statistics, and with each test batch's own.",
-        _runs("finetune ewc mas ags-cl", seeds=SEEDS, vary=_BOTH),
+        _runs("finetune ewc mas", seeds=SEEDS, vary=_BOTH),
         _runs("muc-mas den rgo dualgpm", vary=_BOTH),
         _runs("gpm", vary=_BOTH, epsilon=LOOSE_EPSILON, **_TRIAL),
         _runs("gpm+sd", vary=_BOTH, **_TRIAL),
