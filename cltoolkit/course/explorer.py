@@ -93,7 +93,8 @@ class Explorer:
         self.shelf = Shelf(self.shelf_name or type(self).__name__)
         self._edition = 0  # frames of an earlier one are out of date
         self._setting = False
-        self._name, self._shown_to = uuid.uuid4().hex, None  # its outputs' name, and the page that has them
+        self._name = uuid.uuid4().hex  # of its outputs
+        self._shown_to: str | None = None  # the page that has them
         unread = self._restore()
 
         pixels = self.pixels()

@@ -99,7 +99,7 @@ def _draw_tasks(axes: Axes, run: Result, task: int, other: Result | None) -> Non
             draw_boxes(axes, np.stack([places - 0.36, places + 0.36, low, high], 1), facecolor=colour, linewidth=0)
     if other is not None and (count := min(task, len(other.tasks))):
         edges = np.arange(count + 1).repeat(2)[1:-1] + 0.5
-        axes.plot(edges, other.accuracy[count - 1, :count].repeat(2), **_EARLIER | {"color": plots.INK})
+        axes.plot(edges, other.accuracy[count - 1, :count].repeat(2), color=plots.INK, alpha=0.55, linewidth=1.2)
 
 
 def _draw_score(axes: Axes, name: str, run: Result, task: int, other: Result | None) -> None:

@@ -184,6 +184,7 @@ def time_taken(found: Found) -> Picture:
             if ready(axes, title, groups.values()):
                 colours = [plots.method_style(method)["color"] for method in groups]
                 axes.bar(list(groups), [measure(runs[0]) for runs in groups.values()], color=colours)
+                axes.tick_params("x", labelrotation=25)
                 axes.set(ylabel=unit, xlabel=groups["gpm"][0].provenance["hardware"])
                 axes.xaxis.label.set(fontsize=7, color=plots.MUTED)
     return figure

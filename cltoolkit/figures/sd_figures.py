@@ -53,7 +53,7 @@ def leak(found: Found) -> Picture:
     interfering,
 )
 def interference(found: Found) -> Picture:
-    figure, panels = plots.new_figure(2, size=(9, 3.8), width_ratios=(3, 2))
+    figure, panels = plots.new_figure(2, size=(9, 3.8), width_ratios=(6, 5))
     for axes, runs in zip(panels, found.values(), strict=True):
         if not ready(axes, "", [runs]):
             continue
@@ -63,7 +63,7 @@ def interference(found: Found) -> Picture:
             plots.curve(axes, runs, lambda run, layer=layer: interference_ratios(run)[:, layer], **style)  # type: ignore[misc]
         axes.axhline(1, color=plots.MUTED, linewidth=0.8)
         axes.set(xlabel="before task", ylabel="Ω(I) / Ω(R)", yscale="log")
-        axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.05), fontsize=8)
+        axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.05), fontsize=8, columnspacing=0.8)
     return figure
 
 

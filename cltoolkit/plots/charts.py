@@ -48,7 +48,7 @@ def accuracy_matrix(results: Result | Iterable[Result]) -> Picture:
 def _write_values(axes: Axes, accuracy: np.ndarray, most: int) -> None:
     """All of a small matrix, and of a larger one the diagonal and the last row, which ACC and BWT are made of."""
     count = len(accuracy)
-    for row, column in zip(*np.tril_indices(count if count <= most else 0), strict=True):
+    for row, column in np.argwhere(np.tri(count if count <= most else 0)).tolist():
         if count <= most // 2 or row in (column, count - 1):
             value = accuracy[row, column]
             style: dict[str, Any] = {"color": "white" if value < 55 else INK, "fontsize": min(10, 125 / count)}

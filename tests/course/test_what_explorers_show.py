@@ -12,7 +12,7 @@ from cltoolkit import plots
 from cltoolkit.course import Lesson
 from cltoolkit.course.comparison import BUNDLED, CIFAR
 from cltoolkit.course.controls import TRAIN
-from cltoolkit.course.lessons import n05_api, n09_which_method, n10_the_papers_figures
+from cltoolkit.course.lessons import n00_forgetting, n04_plasticity, n05_api, n09_which_method, n10_the_papers_figures
 
 LESSON = Lesson("quick", torch.device("cpu"), shortened=True)
 
@@ -32,6 +32,7 @@ def test_equation_11_by_hand_on_the_printed_grr_gives_the_channels_that_the_run_
         printed = [float(text.get_text()) for text in bars.texts[: len(run.layers)]]
         assert [max(0, math.floor(10 * (0.5 - grr) + 0.5)) for grr in printed] == run.tasks[task - 1]["added_channels"]
     assert n05_api._exact_enough(0.25004, 0.5, 10) == "0.25004"  # 0.250 would give 3 channels, and not 2
+    assert n05_api._exact_enough(0.250022, 0.3, 10) == "0.25002"
 
 
 def test_the_budget_explorer_offers_whatever_is_recorded(monkeypatch):
@@ -59,6 +60,16 @@ def test_a_run_started_from_cifar_is_on_the_data_that_the_button_names_and_repea
     table = explorer.table()
     assert explorer.values["benchmark"] == BUNDLED and set(table["benchmark"]) == {BUNDLED}
     assert len({*table["seed"], 0}) == 3
+
+
+def test_an_explorer_takes_the_runs_that_a_student_puts_into_its_cell():
+    sweep = [LESSON.run("dualgpm", epsilon=epsilon, ramp=0) for epsilon in (0.5, 0.7, 0.999)]
+    retention = n04_plasticity.RetentionExplorer(LESSON, sweep, LESSON.run("dualgpm", tasks=1, measure="spectrum"))
+    assert f"task 4 reaches {sweep[1].accuracy[3, 3]:.1f} %" in drawn(retention, epsilon=0.7, task=4)[1]
+    assert "no run at this ε" in drawn(retention, epsilon=0.7, benchmark=CIFAR)[1]
+    assert "task 3 reaches" in drawn(retention, epsilon=0.9, task=4, benchmark=CIFAR)[1]
+    matrices = n00_forgetting.MatrixExplorer(*sweep, sweep[0])
+    assert len(matrices.results) == 4 and f"ACC {sweep[1].acc:.1f}" in drawn(matrices, method="dualgpm epsilon=0.7")[1]
 
 
 def test_the_cost_moves_a_method_only_sideways():

@@ -1,6 +1,8 @@
 """Notebook 05: API's added channels, and the rule that hands them out."""
 
+import math
 from collections.abc import Callable
+from decimal import Decimal
 from itertools import cycle, pairwise
 from typing import Any
 
@@ -128,7 +130,12 @@ def _exact_enough(grr: float, rho: float, K: float) -> str:
     """Three decimals, or more if Eq. 11 worked by hand would round the other way."""
     wanted = added_channels(grr, rho, K)
     texts = (f"{grr:.{places}f}" for places in range(3, 9))
-    return next((text for text in texts if added_channels(float(text), rho, K) == wanted), str(grr))
+
+    def by_hand(text: str) -> int:
+        """In exact decimals, where 10 × (0.3 − 0.25) is a half. In floats it is just less."""
+        return max(0, math.floor(Decimal(str(K)) * (Decimal(str(rho)) - Decimal(text)) + Decimal("0.5")))
+
+    return next((text for text in texts if by_hand(text) == wanted), str(grr))
 
 
 def _weight_shapes(run: Result) -> list[torch.Size]:
@@ -164,8 +171,8 @@ class BudgetExplorer(TwoBenchmarks):
             groups = list(filter(None, (having(runs, rho=rho, K=K) for rho in self.rhos)))
             line = np.array([_mean(group, _point) for group in groups]).reshape(-1, 2).T
             trade.plot(*line, marker + style, color=plots.ADDED, alpha=0.7, linewidth=1, label=f"K = {K:g}, ρ rising")
-            ends = ([end(run.acc for run in group) for group in groups] for end in (min, max))
-            trade.vlines(line[0], *ends, color=plots.ADDED, alpha=0.3, linewidth=1)
+            lowest, highest = ([end(run.acc for run in group) for group in groups] for end in (min, max))
+            trade.vlines(line[0], lowest, highest, color=plots.ADDED, alpha=0.3, linewidth=1)
         trade.plot(*_mean(fixed, _point), "D", color=plots.PROTECTED, label="dualgpm")
         trade.plot([], [], **TRAINED_KEY)
         memory, accuracy = zip(*map(_point, [*runs, *fixed]), strict=True)

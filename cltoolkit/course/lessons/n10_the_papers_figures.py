@@ -22,8 +22,8 @@ from cltoolkit.results import Result, load_result
 _VIEWS = {"side by side": "both", "recorded": "recorded", "yours": "yours"}
 _UNCLEAR = "cannot be told"
 _PRAISE = "“Cannot be told” is a result too. It says that more seeds, or a larger scale, are needed."
-_SHRUNK = 5 / 6  # the scale of two figures that stand side by side
-_LETTERS_ACROSS = 60  # one of them, beside its legend
+_TIGHTEST = (0.8, 0.92)  # the least share of its own width and height that a figure is laid out in
+_LETTERS_ACROSS = 75  # a figure at half the width, beside its legend
 
 
 class Retrained(NamedTuple):
@@ -116,16 +116,16 @@ class FigurePicker(Explorer):
 
     @plots.drawing()
     def _fitted(self, picture: plots.Picture, halved: bool = False) -> np.ndarray:
-        """Laid out afresh to fill the explorer, or half of it."""
-        width, height = self.size
-        if halved:
-            picture.set_dpi(picture.dpi * _SHRUNK)
-            width, height = width / 2 / _SHRUNK, height / _SHRUNK
-            for axes in picture.axes:
-                letters = round(_LETTERS_ACROSS / axes.get_gridspec().ncols)  # type: ignore[union-attr]
-                for text in (axes.title, axes.xaxis.label):
-                    text.set_text("\n".join(textwrap.fill(line, letters) for line in text.get_text().splitlines()))
-        picture.set_size_inches(width, height)
+        """Laid out afresh to fill the explorer, or half of it. A figure that would be too tight there is scaled down."""
+        room = np.array(self.size) / (2 if halved else 1, 1)
+        scale = min(1, *(room / (_TIGHTEST * picture.get_size_inches())))
+        for axes in picture.axes if halved else ():
+            letters = round(_LETTERS_ACROSS / axes.get_gridspec().ncols)  # type: ignore[union-attr]
+            for text in (axes.title, axes.xaxis.label):
+                text.set_text("\n".join(textwrap.fill(line, letters) for line in text.get_text().splitlines()))
+        pixels = (room * picture.dpi).round()
+        picture.set_dpi(picture.dpi * scale)
+        picture.set_size_inches(*(pixels + 0.5) / picture.dpi)  # so that rounding down gives just these pixels
         return picture.render()
 
 
