@@ -116,7 +116,7 @@ class FigurePicker(Explorer):
 
     @plots.drawing()
     def _fitted(self, picture: plots.Picture, halved: bool = False) -> np.ndarray:
-        """Laid out afresh to fill the explorer, or half of it. A figure that would be too tight there is scaled down."""
+        """Laid out afresh to fill the explorer, or half of it. If that is too tight, it is scaled down."""
         room = np.array(self.size) / (2 if halved else 1, 1)
         scale = min(1, *(room / (_TIGHTEST * picture.get_size_inches())))
         for axes in picture.axes if halved else ():
