@@ -114,7 +114,8 @@ def _draw_score(axes: Axes, name: str, run: Result, task: int, other: Result | N
         return (values - ticks[0]) / (ticks[-1] - ticks[0])
 
     for tick in ticks:
-        axes.text(-0.03, height(tick), _SHORT(tick), ha="right", va="center", transform=axes.get_yaxis_transform())
+        text = written(tick) if name == "memory" else f"{tick:zg}"
+        axes.text(-0.03, height(tick), text, ha="right", va="center", transform=axes.get_yaxis_transform())
     axes.hlines(height(ticks), *axes.get_xlim(), color=plots.FAINT, linewidth=0.6, zorder=0)
     axes.plot(np.arange(len(theirs)) + 1, height(theirs), **_EARLIER)
     if task:

@@ -21,12 +21,13 @@ _SURPRISES = {
 class Enforcement:
     """The half of a `Guard` that the optimisers call."""
 
+    tasks = 0  # how many are remembered
+
     def __init__(self, model: nn.Module, exclude: tuple[str, ...]) -> None:
         self.model, self._excluded = model, exclude
         self._held: dict[str, Held] = {}
         self._admitted: set[str] = set()  # free until the next `remember`
         self._explained: set[str] = set()
-        self.tasks = 0  # how many are remembered
         self._just_loaded = False
 
     def _included(self) -> dict[str, Item]:
