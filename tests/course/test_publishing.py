@@ -192,7 +192,7 @@ def test_the_sliders_move_on_the_site_and_in_a_deck_and_a_phone_can_read_it(tmp_
         for name in LESSONS:
             page.goto((tmp_path / "site" / "notebooks" / f"{name}.html").as_uri())
             assert bool(page.locator(".moving").count()) == (name[:2] in make_site.frames.LESSONS), name
-            assert "Run All Cells" not in page.locator("article").inner_text()
+            assert "bring it to life" not in page.locator("article").inner_text()
         for path in ("slides/15_playground.html", "site/notebooks/15_playground.html"):
             page.goto((tmp_path / path).as_uri())
             explorer = page.locator(".moving").first
