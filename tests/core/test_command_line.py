@@ -195,8 +195,11 @@ def test_a_notebook_gets_one_line_of_text_that_is_blank_at_the_end(monkeypatch):
     shown = []
     monkeypatch.setitem(sys.modules, "ipykernel", object())
     monkeypatch.setattr(IPython, "get_ipython", object)
-    monkeypatch.setattr(
-        IPython.display, "display", lambda *_, **__: SimpleNamespace(update=lambda data, raw: shown.append(data))
-    )
+
+    def display(data, **_):
+        shown.append(data)
+        return SimpleNamespace(update=display)
+
+    monkeypatch.setattr(IPython.display, "display", display)
     run("dualgpm")
     assert "0/3" in shown[0]["text/plain"] and shown[-1] == {"text/plain": ""}

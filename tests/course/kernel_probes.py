@@ -45,7 +45,9 @@ def count_widgets():
 def work_explorers():
     assert Explorer.alive, "this notebook has no explorer"
     for explorer in list(Explorer.alive):
-        if not isinstance(explorer, Playground):  # its sliders train, and test_playground.py works them
+        if isinstance(explorer, Playground):  # its sliders train, and test_playground.py works them
+            explorer.shelf.set_aside()  # or its cell, run again, would call the run saved and not live
+        else:
             work(explorer)
 
 

@@ -91,7 +91,8 @@ class RetentionExplorer(TwoBenchmarks):
         task = min(task, len(self.runs[benchmark][0].tasks))
         for panel, outcome in zip(scatters, OUTCOMES.values(), strict=True):
             mark_trained(panel, _points(self.trained_on(benchmark), outcome, task))
-        chosen = [run for run in having(self.shown(), epsilon=epsilon) if len(run.tasks) >= task]
+        runs = [*self.runs[benchmark], *self.trained_on(benchmark)]
+        chosen = [run for run in having(runs, epsilon=epsilon) if len(run.tasks) >= task]
         if not chosen:
             return f"ε = {epsilon:g} protects {count} directions here. There is no run at this ε on these data."
         grr = np.array([run.grr[task - 1] for run in chosen])  # (seeds, layers)
