@@ -68,7 +68,7 @@ def toolkit_step(trainer: Trainer, stack: ExitStack) -> Callable[[], None]:
 
     def step() -> None:
         optimizer.zero_grad()
-        method.loss(images, labels, task).backward()
+        method.backward(images, labels, task)
         method.step(optimizer)
 
     return step

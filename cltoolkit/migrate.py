@@ -11,8 +11,12 @@ from cltoolkit import subspace
 from cltoolkit.storage import FileFormatError
 
 # A setting that a stored run lacks was added since, and the run behaved as it does with this value.
-ADDED_SETTINGS: dict[str, Any] = {"history": "sum", "start": "zero"}
-_ADDED_BESIDE = {"history": {"zeta_shared", "control"}, "start": {"growing", "layer_samples"}}  # which runs have them
+ADDED_SETTINGS: dict[str, Any] = {"history": "sum", "start": "zero", "sharpness": 0.0}
+_ADDED_BESIDE = {  # which runs have them
+    "history": {"zeta_shared", "control"},
+    "start": {"growing", "layer_samples"},
+    "sharpness": {"grr_batches", "layer_samples"},
+}
 
 # Where a release's presets differed from today's, as rows of `presets.PRESETS`. None of its values followed the user's.
 _UP_TO_0_2: list[tuple[str, str, str, dict[str, Any]]] = [

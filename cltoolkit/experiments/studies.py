@@ -25,6 +25,8 @@ PLANE = {  # of the playground's map, by scale: the values of ε, those of ρ, a
 }
 EQUAL_CHANNELS = (1, 2, 3)
 EPSILON_TASKS = 3
+PAPER_EPSILONS, PAPER_EPSILON_TASKS = (0.97, 0.975, 0.98, 0.985, 0.99, 0.995), 5  # API Fig. 3 and 11
+SHARPNESS = 0.05  # its authors' value, which we did not tune
 SD_TASKS = 10  # after these, I has swallowed R, and R's settings have nothing to act on
 OF_SPACES = ("angles", "interference")
 LOOSE_EPSILON = 0.94  # what SD gives to R

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from cltoolkit.experiments.studies import EPSILON_TASKS, EPSILONS, OF_SPACES, SD_DIALS, SD_TASKS, tested_alike
+from cltoolkit.experiments.studies import (
+    EPSILON_TASKS,
+    EPSILONS,
+    OF_SPACES,
+    PAPER_EPSILON_TASKS,
+    PAPER_EPSILONS,
+    SD_DIALS,
+    SD_TASKS,
+    tested_alike,
+)
 from cltoolkit.figures.exhibit import Needs
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, MINI, Need
 from cltoolkit.results import Result
@@ -16,7 +25,7 @@ def plain(method: str, benchmark: str = CIFAR) -> Need:
 
 
 def over_epsilon(scale: str) -> Needs:
-    values, tasks = ((0.97, 0.975, 0.98, 0.985, 0.99, 0.995), 20) if scale == "paper" else (EPSILONS, EPSILON_TASKS)
+    values, tasks = (PAPER_EPSILONS, PAPER_EPSILON_TASKS) if scale == "paper" else (EPSILONS, EPSILON_TASKS)
     return {value: Need("dualgpm", CIFAR, {"epsilon": value, "ramp": 0.0, "tasks": tasks}) for value in values}
 
 

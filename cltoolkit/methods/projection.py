@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from cltoolkit.checks import Count, Several, check_name
+from cltoolkit.checks import Count, NonNegative, Several, check_name
+from cltoolkit.devices import own_random_stream
 from cltoolkit.diagnostics import gradient_retention
 from cltoolkit.memories import InputSummary, Memory
 from cltoolkit.methods import measurements, stepping
@@ -21,7 +22,17 @@ from cltoolkit.models.layers import InputMap, SharedLayer, SharedLinear
 from cltoolkit.settings import Configurable, is_ours
 from cltoolkit.trainers import Method, TrainingTask, fit
 
-_AROUND_A_STEP = ("setup", "before_task", "learn", "trainable", "epoch_batches", "loss", "step", "projecting")
+_AROUND_A_STEP = [
+    "setup",
+    "before_task",
+    "learn",
+    "trainable",
+    "epoch_batches",
+    "backward",
+    "loss",
+    "step",
+    "projecting",
+]
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Projection(Method):
     layer_samples: tuple[Count, ...] = ()  # how many of those each layer takes, if not all
     grr_batches: Count | None = 16  # behind each GRR; None for a whole epoch
     measure: tuple[str, ...] = ()
+    sharpness: NonNegative = field(default=0.0, kw_only=True)  # how far uphill each gradient is taken; see `backward`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,6 +111,19 @@ class Projection(Method):
         self._norms: list[Tensor] = []
         with stepping.projecting_inputs(self._by_input, self.memories):
             yield
+
+    def backward(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
+        """Line 11. With `sharpness`, the gradient is that of a point a little uphill (Yang et al., 2023)."""
+        if not self.sharpness:
+            return super().backward(images, labels, task)
+        trained = [each for each in self.network.parameters() if each.requires_grad]
+        # The way uphill is the raw gradient's, under the dropout masks that the second pass will draw too.
+        with own_random_stream(images.device), stepping.projecting_inputs(self._by_input, None):
+            loss = self.loss(images, labels, task)
+            slopes = torch.autograd.grad(loss, trained, materialize_grads=True)
+        with stepping.uphill(trained, slopes, self.sharpness):
+            super().backward(images, labels, task)
+        return loss
 
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -1,6 +1,6 @@
 """The three forms of the projected step: line 12 of API Algorithm 2, and line 14 of SD Algorithm 3."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -40,15 +40,32 @@ def project_update(
 
 
 @contextmanager
-def projecting_inputs(layers: Mapping[str, SharedLinear], memories: Mapping[str, Memory]) -> Iterator[None]:
+def projecting_inputs(layers: Mapping[str, SharedLinear], memories: Mapping[str, Memory] | None) -> Iterator[None]:
     """The fast path. G = δᵀx, so project(G) = δᵀ project(x), and a batch x may have far fewer rows than G.
 
     Within the block these layers' gradients arrive projected, but only the part that comes through their forward pass.
+    Without memories, they arrive raw.
     """
+    outside = {name: layer.project for name, layer in layers.items()}
     try:
         for name, layer in layers.items():
-            layer.project = memories[name].project if memories[name].rank else None
+            layer.project = memories[name].project if memories and memories[name].rank else None
         yield
     finally:
-        for layer in layers.values():
-            layer.project = None
+        for name, layer in layers.items():
+            layer.project = outside[name]
+
+
+@contextmanager
+def uphill(weights: Sequence[Tensor], slopes: Sequence[Tensor], distance: float) -> Iterator[None]:
+    """Within the block, the weights stand at W + distance · g / ‖g‖, where ‖g‖ is taken over all of them."""
+    scale = distance / torch.nn.utils.get_total_norm(slopes).clamp_min(1e-12)
+    values = [weight.detach() for weight in weights]
+    before = [value.clone() for value in values]  # subtracting would leave rounding behind, in protected directions too
+    try:
+        for value, slope in zip(values, slopes, strict=True):
+            value.addcmul_(slope, scale)
+        yield
+    finally:
+        for value, old in zip(values, before, strict=True):
+            value.copy_(old)

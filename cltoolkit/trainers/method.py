@@ -48,7 +48,7 @@ class Method(Configurable):
         """Measure, or grow the network."""
 
     def learn(self, task: TrainingTask) -> None:
-        """Train on the task. The next five hooks are called from inside `fit`."""
+        """Train on the task. The next six hooks are called from inside `fit`."""
         fit(self, task)
 
     def trainable(self, task: TrainingTask) -> list[Any]:
@@ -64,6 +64,12 @@ class Method(Configurable):
         """
         for images, labels in task.batches():
             yield images, labels, task
+
+    def backward(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
+        """Leave this step's gradients in the parameters, and return its loss."""
+        loss = self.loss(images, labels, task)
+        loss.backward()
+        return loss
 
     def loss(self, images: Tensor, labels: Tensor, task: TrainingTask) -> Tensor:
         return F.cross_entropy(self.network(images, task.index), labels)
@@ -141,8 +147,7 @@ def train_epoch(method: Method, task: TrainingTask, epoch: int, optimizer: torch
     losses = []
     for step in method.epoch_batches(task, epoch, optimizer):  # line 10
         optimizer.zero_grad()
-        loss = method.loss(*step)
-        loss.backward()  # line 11
+        loss = method.backward(*step)  # line 11
         method.step(optimizer)  # lines 12 and 13
         losses.append(loss.detach())  # read once an epoch, so that a GPU never waits for the host in a step
     mean_loss = float(torch.stack(losses).mean())

@@ -79,6 +79,18 @@ def trained(*arguments, learn=None, float64=False, **settings):
     return trainer
 
 
+def leak(trainer, learn=None):
+    """The largest share, in any layer, of the next task's weight change that lies in the protected space."""
+    layers = trainer.network.layers
+    before = {
+        name: (layer.weight.detach().clone(), trainer.method.memories[name].basis) for name, layer in layers.items()
+    }
+    (learn or trainer.learn_task)()
+    changes = [((layers[name].weight.detach() - old).flatten(1).double(), M) for name, (old, M) in before.items()]
+    assert all(change.norm() > 1e-3 and M.shape[1] for change, M in changes)
+    return max(float((change @ M).norm() / change.norm()) for change, M in changes)
+
+
 def measured(result):
     """All that a run measured, but for its timings."""
     return [{name: value for name, value in task.items() if not name.startswith("seconds")} for task in result.tasks]

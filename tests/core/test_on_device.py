@@ -31,10 +31,11 @@ def test_every_network_takes_every_measurement(device, network):
     assert all(np.isfinite(result.series(name)[-1]).all() for name in ("grr_sample", "grr_squared", "omega_shared"))
 
 
+@pytest.mark.parametrize("sharpness", [0.0, 0.05])
 @pytest.mark.parametrize("network", ["mlp", "convnet"])
-def test_dualgpm_ends_with_the_cpus_weights(device, network):
+def test_dualgpm_ends_with_the_cpus_weights(device, network, sharpness):
     """The simulated GPU rounds convolutions to TF32 unless a run forbids it, as cuDNN does."""
-    there, here = (trained("dualgpm", network, device=place) for place in (device, "cpu"))
+    there, here = (trained("dualgpm", network, device=place, sharpness=sharpness) for place in (device, "cpu"))
     assert np.array_equal(there.result.ranks, here.result.ranks)
     for ours, theirs in zip(there.network.shared_weights(), here.network.shared_weights(), strict=True):
         torch.testing.assert_close(ours.cpu(), theirs, atol=2e-5, rtol=0)

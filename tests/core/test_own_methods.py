@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from core_tools import assert_close, measured, prepare, randn, run, tiny_benchmark, trained
+from core_tools import assert_close, leak, measured, prepare, randn, run, tiny_benchmark, trained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -15,18 +15,6 @@ from cltoolkit.memories import Memory, Projector
 from cltoolkit.methods import AdaptiveGrowth, Projection, WithMemory, baselines
 from cltoolkit.methods.protection import Decoupled, WithDualGPM, WithGPM
 from cltoolkit.trainers.method import train_epoch
-
-
-def leak(trainer, learn=None):
-    """The largest share, in any layer, of the next task's weight change that lies in the protected space."""
-    layers = trainer.network.layers
-    before = {
-        name: (layer.weight.detach().clone(), trainer.method.memories[name].basis) for name, layer in layers.items()
-    }
-    (learn or trainer.learn_task)()
-    changes = [((layers[name].weight.detach() - old).flatten(1).double(), M) for name, (old, M) in before.items()]
-    assert all(change.norm() > 1e-3 and M.shape[1] for change, M in changes)
-    return max(float((change @ M).norm() / change.norm()) for change, M in changes)
 
 
 def after_one_task(method, network="mlp", **settings):
