@@ -13,7 +13,7 @@ from cltoolkit.storage import check_writable, make_folder
 
 def _figures(options: argparse.Namespace) -> int:
     from cltoolkit import figures  # here, so that the other commands need not load matplotlib
-    from cltoolkit.figures import gallery
+    from cltoolkit.figures import gallery, retraining
 
     for name in options.names:
         check_name("figure", name, figures.EXHIBITS)
@@ -25,6 +25,9 @@ def _figures(options: argparse.Namespace) -> int:
         return 0
     runs, out = _folders(options)
     source = figures.Source(options.scale, tuple(options.seeds), runs, options.epochs)
+    if options.cost:
+        print(retraining.estimate(chosen, source, options.benchmarks, options.device))
+        return 0
     make_folder(out)
     check_writable(out / f"{chosen[0].name}.part")
 
@@ -53,13 +56,14 @@ def _figures(options: argparse.Namespace) -> int:
 
 def _folders(options: argparse.Namespace) -> tuple[Path, Path]:
     """Where the runs are, and where the figures go. Only those of all the laptop records go to `figures` unasked."""
-    if options.record and (options.runs or options.epochs or not options.retrain):
+    to_train = options.retrain or options.cost
+    if options.record and (options.runs or options.epochs or not to_train):
         raise ValueError(
             "--record adds whole runs to the shipped ones. Give it with --retrain, and no --runs or --epochs."
         )
-    if options.runs and not options.retrain and not options.runs.is_dir():
+    if options.runs and not to_train and not options.runs.is_dir():
         raise ValueError(f"There is no folder {options.runs}. Add --retrain to make the runs.")
-    if options.runs or (options.retrain and not options.record):
+    if options.runs or (to_train and not options.record):
         runs = options.runs or Path("runs")
         return runs, options.out or runs / f"figures-{options.scale}"
     usual = options.scale == "laptop" and not options.seeds and not options.epochs
@@ -77,6 +81,7 @@ def add_commands(commands: Commands) -> None:
     figures.add_argument("--scale", default="laptop", help="quick, laptop (the default) or paper")
     figures.add_argument("--seeds", type=int, nargs="+", default=[], help="default: 1, 3 or 5 of them, by scale")
     figures.add_argument("--retrain", action="store_true", help="make the runs, instead of reading the shipped ones")
+    figures.add_argument("--cost", action="store_true", help="only say what --retrain would need, in time and data")
     figures.add_argument("--runs", type=path, metavar="FOLDER", help="of your own runs; with --retrain, default: runs")
     figures.add_argument("--benchmarks", nargs="+", default=[], metavar="NAME", help="retrain only on these")
     figures.add_argument("--epochs", type=int, help="for a trial, in place of the presets'")

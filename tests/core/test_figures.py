@@ -227,7 +227,8 @@ def test_a_small_figure_is_retrained_from_nothing_and_only_once(command, tmp_pat
 def test_a_missing_data_set_is_reported_before_any_training(command, monkeypatch, tmp_path):
     monkeypatch.setenv("CLTOOLKIT_DATA", str(tmp_path))
     status, said, _ = command("api_fig04 --retrain --benchmarks split-miniimagenet")
-    assert status == 1 and said.startswith("0 runs to make") and "Could not get Mini-ImageNet" in said
+    assert status == 1 and "Not on this machine yet: Mini-ImageNet" in said and "Could not get Mini-ImageNet" in said
+    assert not any((tmp_path / "runs").glob("*.json"))
 
 
 @pytest.mark.parametrize("scale", ["quick", "laptop", "paper"])
