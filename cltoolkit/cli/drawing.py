@@ -48,7 +48,7 @@ def _figures(options: argparse.Namespace) -> int:
             at_paper_scale.append(each.name)
             line += "; also at paper scale"
         print(line)
-    if not options.names and not kept and not gallery.write_gallery(chosen, out, at_paper_scale):
+    if not options.names and not kept and not gallery.write_gallery(chosen, source, out, at_paper_scale):
         print("The folder has a README.md of its own, so no gallery was written.")
     print(f"Written to {out}")
     return int(bool(report.failures))

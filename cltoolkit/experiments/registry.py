@@ -19,6 +19,7 @@ class Named(NamedTuple):
     look: tuple[str, str, Any]  # a colour of plots/scheme.py, a marker and a line style
     moving: bool = False  # whether old tasks' activations move, so that their stored BatchNorm statistics go stale
     slow: bool = False  # whether it is recorded with one seed only
+    spelt: str = ""  # as the papers write it, if not in capitals
 
 
 FAMILIES = _REFERENCE, _PENALTY, _REPLAY, _SOFT, _HARD, _PRIVATE, _GROWTH = (
@@ -34,25 +35,25 @@ _DASHES = (0, (6, 3))
 
 # Related methods share a colour. Space Decoupling on top of a method keeps its marker, and dashes its line.
 NAMED: dict[str, Named] = {
-    "finetune": Named(Method(), _REFERENCE, ("red", "X", "-"), moving=True),
+    "finetune": Named(Method(), _REFERENCE, ("red", "X", "-"), moving=True, spelt="Fine-tuning"),
     "gpm": Named(Projection(WithSoftGPM()), _HARD, ("sky", "s", "-")),
-    "dualgpm": Named(Projection(WithDualGPM()), _HARD, ("blue", "o", "-")),
+    "dualgpm": Named(Projection(WithDualGPM()), _HARD, ("blue", "o", "-"), spelt="DualGPM"),
     "api": Named(Projection(WithDualGPM(), AdaptiveGrowth()), _PRIVATE, ("green", "^", "-")),
-    "api-gpm": Named(Projection(WithGPM(), AdaptiveGrowth()), None, ("green", "<", "-.")),
-    "api-equal": Named(Projection(WithDualGPM(), EqualGrowth()), None, ("green", "v", ":")),
+    "api-gpm": Named(Projection(WithGPM(), AdaptiveGrowth()), None, ("green", "<", "-."), spelt="API (GPM)"),
+    "api-equal": Named(Projection(WithDualGPM(), EqualGrowth()), None, ("green", "v", ":"), spelt="API (equal)"),
     "trgp": Named(Projection(WithTRGP(), TrustRegion()), _PRIVATE, ("orange", "D", "-")),
-    "adam-nscl": Named(AdamNSCL(WithNullSpace()), _HARD, ("pink", "P", "-")),
+    "adam-nscl": Named(AdamNSCL(WithNullSpace()), _HARD, ("pink", "P", "-"), spelt="Adam-NSCL"),
     "gpm+sd": Named(Projection(Decoupled(WithGPM())), _HARD, ("wine", "s", "--")),
     "api+sd": Named(Projection(Decoupled(WithGPM()), AdaptiveGrowth()), None, ("wine", "^", "--")),
     "trgp+sd": Named(Projection(Decoupled(WithTRGP()), TrustRegion()), _PRIVATE, ("wine", "D", "--")),
-    "adam-nscl+sd": Named(AdamNSCL(Decoupled(WithNullSpace())), None, ("wine", "P", "--")),
+    "adam-nscl+sd": Named(AdamNSCL(Decoupled(WithNullSpace())), None, ("wine", "P", "--"), spelt="Adam-NSCL+SD"),
     "sgp": Named(Projection(WithSGP()), _SOFT, ("sky", "X", ":")),
     "api+sgp": Named(Projection(WithSGP(), AdaptiveGrowth()), _PRIVATE, ("green", "*", ":")),
-    "joint": Named(baselines.Joint(), _REFERENCE, ("ink", "*", "-")),
+    "joint": Named(baselines.Joint(), _REFERENCE, ("ink", "*", "-"), spelt="Joint"),
     "ewc": Named(baselines.EWC(), _PENALTY, ("brown", "o", "-."), moving=True),
     "mas": Named(baselines.MAS(), _PENALTY, ("brown", "s", ":"), moving=True),
     "muc-mas": Named(baselines.MUCMAS(), _PENALTY, ("brown", "X", "-."), moving=True, slow=True),
-    "lwf": Named(baselines.LwF(), _PENALTY, ("brown", "^", ":"), moving=True),
+    "lwf": Named(baselines.LwF(), _PENALTY, ("brown", "^", ":"), moving=True, spelt="LwF"),
     "afec": Named(baselines.AFEC(), _PENALTY, ("brown", "D", "-."), moving=True),
     "ags-cl": Named(baselines.AGSCL(), _PENALTY, ("brown", "v", _DASHES), moving=True),
     "er": Named(baselines.ER(), _REPLAY, ("grey", "h", "-"), moving=True),
@@ -61,8 +62,8 @@ NAMED: dict[str, Named] = {
     "owm": Named(baselines.OWM(), _SOFT, ("indigo", "d", "-")),
     "rgo": Named(baselines.RGO(), _SOFT, ("indigo", "H", "--")),
     "fs-dgpm": Named(baselines.FSDGPM(), _SOFT, ("indigo", "<", ":"), moving=True, slow=True),
-    "connector": Named(baselines.Connector(WithNullSpace()), _SOFT, ("indigo", "8", "-.")),
-    "adns": Named(baselines.AdNS(), _HARD, ("indigo", "P", ":"), slow=True),
+    "connector": Named(baselines.Connector(WithNullSpace()), _SOFT, ("indigo", "8", "-."), spelt="Connector"),
+    "adns": Named(baselines.AdNS(), _HARD, ("indigo", "P", ":"), slow=True, spelt="AdNS"),
     "rkr": Named(baselines.RKR(), _GROWTH, ("teal", "D", ":"), slow=True),
     "ccll": Named(baselines.CCLL(), _GROWTH, ("teal", "s", _DASHES), slow=True),
     "apd": Named(baselines.APD(), _GROWTH, ("teal", "P", "-."), slow=True),
@@ -73,6 +74,11 @@ METHODS: dict[str, Method] = {name: row.method for name, row in NAMED.items()}
 BASELINES = {name: method for name, method in METHODS.items() if type(method).__module__.startswith(baselines.__name__)}
 MOVING = tuple(name for name, row in NAMED.items() if row.moving)
 SLOW = tuple(name for name, row in NAMED.items() if row.slow)
+
+
+def paper_name(method: str) -> str:
+    """Such as "DualGPM" for "dualgpm". Any other text stays as it is."""
+    return (NAMED[method].spelt or method.upper()) if method in NAMED else method
 
 
 def nearest_name(method: Method) -> str:

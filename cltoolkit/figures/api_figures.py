@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
+from cltoolkit.experiments.registry import paper_name
 from cltoolkit.experiments.studies import GROWTH
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
 from cltoolkit.figures.needs import over_epsilon, plain, training_seconds
@@ -65,8 +66,7 @@ def gain_over_gpm(found: Found) -> Picture:
     figure, panels = plots.new_figure(2, size=(9, 3.7), width_ratios=(3, 2))
     for axes, benchmark in zip(panels, (CIFAR, MINI), strict=True):
         groups = _on(found, benchmark)
-        needed = [groups["gpm"], groups["api"]]
-        if ready(axes, ("TRGP not run" if all(needed) and not groups["trgp"] else ""), needed):
+        if ready(axes, "", [groups["gpm"], groups["api"]]):
             _draw_gains(axes, groups)
     legend(figure)
     return figure
@@ -92,8 +92,8 @@ def _memory(axes: Axes, groups: dict[str, Runs], title: str = "") -> None:
     if not lines(axes, title, groups, lambda run: run.memory / 1e6, "numbers kept, in millions"):
         return
     part = partial(plots.curve, axes, groups["api"], marker="")
-    part(lambda run: run.series("store") / 1e6, label="api: its bases", linestyle="--")
-    part(lambda run: run.series("added_parameters") / 1e6, label="api: added weights", linestyle=":")
+    part(lambda run: run.series("store") / 1e6, label="API: its bases", linestyle="--")
+    part(lambda run: run.series("added_parameters") / 1e6, label="API: added weights", linestyle=":")
 
 
 @exhibit(
@@ -160,8 +160,6 @@ def bases_by_layer(found: Found) -> Picture:
         shown = layers if depth == layers[-1] else range(1, depth + 1)[-3:]  # a stand-in's network is shallower
         for axes, layer in zip(row, shown, strict=False):
             _bases(axes, _on(found, benchmark), layer)
-        for axes in row[len(shown) :]:
-            axes.remove()
     legend(figure)
     return figure
 
@@ -183,7 +181,8 @@ def time_taken(found: Found) -> Picture:
             groups = _on(found, benchmark)
             if ready(axes, title, groups.values()):
                 colours = [plots.method_style(method)["color"] for method in groups]
-                axes.bar(list(groups), [measure(runs[0]) for runs in groups.values()], color=colours)
+                heights = [measure(runs[0]) for runs in groups.values()]
+                axes.bar([paper_name(method) for method in groups], heights, color=colours)
                 axes.tick_params("x", labelrotation=25)
                 axes.set(ylabel=unit, xlabel=groups["gpm"][0].provenance["hardware"])
                 axes.xaxis.label.set(fontsize=7, color=plots.MUTED)
@@ -207,7 +206,7 @@ def plasticity(found: Found) -> Picture:
 @exhibit("api_fig11", "AGRR on later tasks", "The pattern of Fig. 3 should hold beyond task 2.", over_epsilon)
 def agrr_on_later_tasks(found: Found) -> Picture:
     count = min((len(run.tasks) for runs in found.values() for run in runs), default=3)
-    return _against_agrr(found, sorted({2, max(2, count // 2 - 1), count - 1}))
+    return _against_agrr(found, range(2, max(3, count)))
 
 
 API_FIGURES = (

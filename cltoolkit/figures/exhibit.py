@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cltoolkit.experiments.comparing import head_start, paired
+from cltoolkit.figures.panels import close_up
 from cltoolkit.figures.sources import DERIVED_NOTE, Need, Runs, Source
 from cltoolkit.figures.table import Table
 from cltoolkit.plots import Picture, drawing
@@ -45,12 +46,13 @@ class Exhibit:
         with drawing():
             made = self.build(found)
             if isinstance(made, Picture):
+                close_up(made)
                 made.suptitle(heading, x=0.005, ha="left", weight="bold", fontsize=11)
                 origin += statistics_label([run for runs in found.values() for run in runs])
                 if any(len(runs) > 1 for runs in found.values()):
                     origin += "; shaded: range over seeds"
                 stand_in = [DERIVED_NOTE] if any(runs.derived for runs in found.values()) else []
-                made.note("\n".join([origin, *stand_in, *self._cautions(found, source), *data]))
+                made.note("\n".join([origin, *stand_in, *self._cautions(found, source), *data, *_not_run(found)]))
                 return made
         notes = [f"Ours: {origin}.", *made.notes, *data]
         if any(runs.earlier for runs in found.values()):
@@ -71,6 +73,13 @@ class Exhibit:
             compared = [runs for key, runs in here.items() if not needs[key].timed]
             if compared and (gap := head_start(paired(*compared))):
                 yield f"No true pair on {place}: the runs differ by {gap:.1f} points on task 1, before any method acts."
+
+
+def _not_run(found: Found) -> list[str]:
+    if not (missing := [runs for runs in found.values() if not runs]):
+        return []
+    places = " or ".join(dict.fromkeys(runs.place for runs in missing))
+    return [f"What was not run on {places} is left out. To make it:", missing[0].command]
 
 
 def exhibit(

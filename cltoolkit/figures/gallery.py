@@ -4,7 +4,9 @@ import io
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from cltoolkit.figures.diagrams import layer_diagram, paradigm_diagram
 from cltoolkit.figures.exhibit import Exhibit
+from cltoolkit.figures.findings import FINDINGS
 from cltoolkit.figures.scoreboard import scoreboard
 from cltoolkit.figures.sources import Source
 from cltoolkit.figures.table import Table
@@ -17,8 +19,21 @@ _INTRODUCTION = """# The papers' figures and tables
 
 Each is our own design, drawn from our runs. The line above it says what the paper leads one to expect, which is not
 always what we find; the [scoreboard](scoreboard.md) keeps count. `cltoolkit figures` writes them all, also as PDF, CSV
-and LaTeX. Add `--retrain --scale quick`, `laptop` or `paper` to a command to make its runs yourself. Below `paper`
-scale the sweeps are smaller than the papers', and SD's take the first ten tasks of the 20-task split.
+and LaTeX. Add `--retrain --scale quick`, `laptop` or `paper` to a command to make its runs yourself, and `--cost` to
+learn first how long that takes. `paper` scale is the papers' protocol. `laptop` scale has narrow networks, short
+training and smaller sweeps, and SD's sweeps there take the first ten tasks of the 20-task split.
+
+## The two methods
+
+![One layer of API on three tasks](api_method.png)
+
+API gives a layer that is short of room some more inputs, which are mixes Bᵀx of those that it has, with weights V of
+their own. An old task goes on computing only with the blocks that it had. Compare API Fig. 1.
+
+![Projection without and with Space Decoupling](sd_method.png)
+
+SD splits the old tasks' directions into those that they share (I) and the rest (R). It cuts R harder, and lets more of
+a step through there. Compare SD Fig. 1 to 3.
 """
 
 
@@ -62,25 +77,34 @@ def _save(made: Picture | Table, name: str, folder: Path) -> None:
         write_atomically(folder / f"{name}.{suffix}", content)
 
 
-def _shown(exhibit: Exhibit, folder: str = "") -> str:
-    path = folder + exhibit.name
-    return f"![{exhibit.title}]({path}.png)" if exhibit.is_figure else f"[The table]({path}.md)"
+def _shown(exhibit: Exhibit, source: Source, folder: str = "") -> str:
+    path, at = folder + exhibit.name, f"`{source.scale}` scale"
+    shown = f"![{exhibit.title}]({path}.png)" if exhibit.is_figure else f"[The table at {at}]({path}.md)"
+    finding = FINDINGS.get((exhibit.name, source.scale)) if source == Source(source.scale) else None
+    return f"{shown}\n\n**At {at}:** {finding}" if finding else shown
 
 
-def gallery(exhibits: Iterable[Exhibit], at_paper_scale: Collection[str] = ()) -> str:
-    parts = [f"{_MARK}\n{_INTRODUCTION}"]
+def gallery(exhibits: Iterable[Exhibit], source: Source, at_paper_scale: Collection[str] = ()) -> str:
+    """The version at `paper` scale leads, for the exhibits that have one in the subfolder."""
+    parts, full = [f"{_MARK}\n{_INTRODUCTION}".rstrip()], Source("paper")
     for each in exhibits:
-        shown = _shown(each)
+        parts += [f"## {each.label}: {each.title}", f"{each.look_for} `cltoolkit figures {each.name}`"]
         if each.name in at_paper_scale:
-            shown += "\n\nAt `paper` scale:\n\n" + _shown(each, f"{PAPER_SCALE}/")
-        parts.append(f"## {each.label}: {each.title}\n\n{each.look_for} `cltoolkit figures {each.name}`\n\n{shown}\n")
-    return "\n".join(parts)
+            parts.append(_shown(each, full, f"{PAPER_SCALE}/"))
+        parts.append(_shown(each, source))
+        if at_paper_scale and each.name not in at_paper_scale and each is not scoreboard:
+            parts.append(f"It has no runs at `paper` scale. To make them: `{full.command(each.name)}`")
+    return "\n\n".join(parts) + "\n"
 
 
-def write_gallery(exhibits: Iterable[Exhibit], folder: Path, at_paper_scale: Collection[str] = ()) -> bool:
+def write_gallery(
+    exhibits: Iterable[Exhibit], source: Source, folder: Path, at_paper_scale: Collection[str] = ()
+) -> bool:
     """As the folder's README, unless it has one that is not ours. Returns whether it was written."""
     path = folder / "README.md"
     if path.exists() and not path.read_bytes().startswith(_MARK.encode()):
         return False
-    write_atomically(path, gallery(exhibits, at_paper_scale).encode())
+    _save(layer_diagram(), "api_method", folder)
+    _save(paradigm_diagram(), "sd_method", folder)
+    write_atomically(path, gallery(exhibits, source, at_paper_scale).encode())
     return True

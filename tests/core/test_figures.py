@@ -277,9 +277,9 @@ def test_bad_arguments_are_refused_before_anything_is_written(command, tmp_path,
 
 
 def test_the_gallery_never_replaces_someone_elses_readme(tmp_path):
-    assert gallery.write_gallery([], tmp_path) and gallery.write_gallery([], tmp_path)
+    assert gallery.write_gallery([], figures.Source(), tmp_path) and gallery.write_gallery([], figures.Source(), tmp_path)
     (tmp_path / "README.md").write_text("mine")
-    assert not gallery.write_gallery([], tmp_path) and (tmp_path / "README.md").read_text() == "mine"
+    assert not gallery.write_gallery([], figures.Source(), tmp_path) and (tmp_path / "README.md").read_text() == "mine"
 
 
 def test_the_rule_for_verdicts():

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 from torch import Tensor
 
 from cltoolkit import plots, subspace
@@ -28,6 +27,7 @@ from cltoolkit.course.comparison import (
 from cltoolkit.course.explorer import having
 from cltoolkit.devices import own_random_stream
 from cltoolkit.experiments import recorded, study
+from cltoolkit.figures.diagrams import layer_diagram as layer_diagram
 from cltoolkit.methods import added_channels
 from cltoolkit.models import build_network
 from cltoolkit.plots.shapes import draw_bars, draw_boxes
@@ -37,35 +37,7 @@ from cltoolkit.settings import Settings, with_settings
 PAPER = {"The paper's values": {"rho": 0.5, "K": 10}}
 IMAGE_SHAPES = {BUNDLED: (1, 14, 14), CIFAR: (3, 32, 32)}  # so that a recorded run's layers are known without its data
 _OLD_SHOWN, _NEW_SHOWN, _ROWS_SHOWN = 8, 20, 4  # columns and rows of a weight
-_EARLIER = to_rgba(plots.ADDED, 0.35)
-_AGES = ("the original layer", "added for an earlier task", "added for this task")
-
-
-@plots.drawing()
-def layer_diagram() -> plots.Picture:
-    """One layer on three tasks, as it grows (after API Fig. 1)."""
-    figure, panels = plots.new_figure(3, size=(9, 3.1))
-    colours = (plots.PROTECTED, _EARLIER, plots.ADDED)
-    for task, axes in enumerate(panels):
-        axes.set(xlim=(-0.3, 12.6), ylim=(-9.3, 0.3), aspect="equal", xticks=[], yticks=[], frame_on=False)
-        axes.set_title(f"Task {task + 1} computes")
-        start = 0
-        for block, width in enumerate((5, 2, 2)[: task + 1]):
-            colour = plots.ADDED if 0 < block == task else colours[block]
-            names = ("W", "x") if block == 0 else (f"V{'₂₃'[block - 1]}", f"B{'₂₃'[block - 1]}ᵀx")
-            _block(axes, (start, -4), (width, 4), colour, names[0])
-            _block(axes, (5.8 + 2 * task, -start - width), (2.6, width), colour, names[1])
-            start += width
-    key = [Patch(color=colour, label=label) for colour, label in zip(colours, _AGES, strict=True)]
-    figure.legend(handles=key, loc="outside lower center", ncols=3)
-    return figure
-
-
-def _block(axes: Axes, corner: tuple[float, float], size: tuple[float, float], colour: Any, label: str) -> None:
-    axes.add_patch(Rectangle(corner, *size, facecolor=colour, edgecolor="white", linewidth=2))
-    ink = plots.INK if colour is _EARLIER else "white"
-    x, y = np.add(corner, np.divide(size, 2))
-    axes.text(x, y, label, color=ink, ha="center", va="center", weight="bold")
+_SHORTFALL = to_rgba(plots.ADDED, 0.35)
 
 
 class ShortfallExplorer(TwoBenchmarks):
@@ -92,7 +64,7 @@ class ShortfallExplorer(TwoBenchmarks):
         bars.set(ylim=(0, 1.12), yticks=np.linspace(0, 1, 5), xlim=(-0.6, len(layers) - 0.2))
         bars.set_title("Each layer's GRR before it grows (grr_before)")
         bars.set_xticks(range(len(layers)), layers)
-        key = [Patch(color=plots.FREE, label="GRR"), Patch(color=_EARLIER, label="shortfall below ρ")]
+        key = [Patch(color=plots.FREE, label="GRR"), Patch(color=_SHORTFALL, label="shortfall below ρ")]
         bars.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2)
 
         weights.set(title="The right-hand edge of each weight", xlim=(-_OLD_SHOWN, _NEW_SHOWN + 9), xticks=[])
@@ -105,7 +77,7 @@ class ShortfallExplorer(TwoBenchmarks):
     def draw(self, axes: Any, rho: float, K: float, task: int, benchmark: str) -> str:
         bars, weights = axes
         grr = self.runs[benchmark][0].series("grr_before")[task - 1]
-        draw_bars(bars, np.maximum(grr, rho), _EARLIER)
+        draw_bars(bars, np.maximum(grr, rho), _SHORTFALL)
         draw_bars(bars, grr, plots.FREE)
         for place, value in enumerate(grr):
             bars.text(place, 1.03, _exact_enough(value, rho, K), ha="center", weight="bold")

@@ -22,47 +22,13 @@ from cltoolkit.course.controls import Row
 from cltoolkit.course.explorer import having
 from cltoolkit.experiments import Job, study
 from cltoolkit.experiments.studies import SD_DIALS, SD_TASKS
+from cltoolkit.figures.diagrams import paradigm_diagram as paradigm_diagram
 from cltoolkit.plots.scheme import SPACES
 from cltoolkit.results import Result
 from cltoolkit.subspace import eigen, energy_cut
 
 _SYMBOLS = {"epsilon": "ε", "zeta": "ζ"}
 _DIALS = [f"{dial}_{space}" for dial in SD_DIALS for space in SPACES]
-
-
-@plots.drawing()
-def paradigm_diagram() -> plots.Picture:
-    """The three steps that all projection methods share, without and with decoupling (after SD Fig. 1 to 3)."""
-    figure, panels = plots.new_figure(3, 2, size=(9, 4.0), sharex=True)
-    energies, places = 0.78 ** np.arange(12), np.arange(12)
-    shared = np.isin(places, (0, 1, 2, 4, 7))
-    order = np.argsort(~shared, kind="stable")
-    rows = (
-        ("one space", energies, np.full(12, plots.PROTECTED), places < 9, np.ones(12)),
-        (
-            "decoupled",
-            energies[order],
-            np.where(shared[order], plots.SHARED, plots.RESIDUAL),
-            places < 8,
-            np.where(shared[order], 1.0, 0.8),
-        ),
-    )
-    for (collect, cut, project), (name, heights, colours, kept, strength) in zip(panels, rows, strict=True):
-        collect.bar(places, heights, color=colours)
-        cut.bar(places, heights, color=np.where(kept, colours, plots.FAINT))
-        project.bar(places, np.ones(12), color=plots.FREE)
-        project.bar(places, kept * strength, color=colours)
-        collect.set_ylabel(f"{name}\n\nenergy")
-        project.set_ylabel("share of a gradient")
-    for axes in panels.flat:
-        axes.set(xticks=[], yticks=[])
-    for axes, title in zip(panels[0], ("1. Collect the inputs", "2. Cut, by ε", "3. Block, all but ζ"), strict=True):
-        axes.set_title(title)
-    labels = ("directions: I, then R", "grey: dropped, mostly from R", "orange: what gets through")
-    for axes, label in zip(panels[1], labels, strict=True):
-        axes.set_xlabel(label)
-    figure.note("a sketch, not a measurement")
-    return figure
 
 
 class DialExplorer(TwoBenchmarks):
