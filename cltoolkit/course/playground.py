@@ -45,6 +45,7 @@ class Playground(Explorer):
             raise ValueError(f"The playground has a slider for {min(taken)}. Move it with playground.set(...).")
         self.benchmark = lesson.quick.benchmark if benchmark is None else benchmark
         self.lesson, self.fixed = replace(lesson, scale=str(Job("api", self.benchmark).scale)), settings
+        self._known = {name: Job(name, self.benchmark).all_settings.keys() for name in _DIALS}
         self.on_change: list[Callable[[], object]] = []  # called when the finished runs have changed
         self.previous: Result | None = None  # the last other setting that was seen to its end
         self._trainer: Trainer | None = self._prepared("api", _PRESETS["The paper's values"])
@@ -134,8 +135,7 @@ class Playground(Explorer):
 
     def _prepared(self, method: str, values: dict[str, Any]) -> Trainer:
         """A fixed setting that only other methods of the menu have, such as K, is left out."""
-        known = {name: Job(name, self.benchmark).all_settings for name in _DIALS}
-        elsewhere = {name for each in known.values() for name in each} - known[method].keys()
+        elsewhere = {name for each in self._known.values() for name in each} - self._known[method]
         settings = {name: value for name, value in self.fixed.items() if name not in elsewhere}
         return self.lesson.prepare(
             method, self.benchmark, **settings, **{dial: values[dial] for dial in _DIALS[method]}
@@ -202,7 +202,9 @@ class Playground(Explorer):
                 self._go_to(self._goal)
             if trainer.finished:
                 self._trainer = None
-                self.keep(result, self._chosen)
-                self._renew_still()
-                for listener in self.on_change:
-                    listener()
+                try:
+                    self.keep(result, self._chosen)
+                finally:  # a run whose file could not be written is still shown
+                    self._renew_still()
+                    for listener in self.on_change:
+                        listener()

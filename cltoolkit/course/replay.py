@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from cltoolkit import plots
 from cltoolkit.course.controls import slider
 from cltoolkit.course.explorer import Explorer
+from cltoolkit.methods import ByEnergy
 from cltoolkit.plots.charts import MEASURES, as_list
 from cltoolkit.plots.shapes import draw_boxes
 from cltoolkit.results import Result
@@ -86,8 +87,8 @@ def draw_stream(axes: dict[str, Axes], run: Result, task: int, other: Result | N
 def _threshold(run: Result, task: int) -> str:
     if not task or not {"epsilon", "ramp"} <= run.settings.keys():
         return ""
-    first, ramp = run.settings["epsilon"], run.settings["ramp"]
-    now = first + ramp * (1 - first) * (task - 1) / run.provenance["benchmark_tasks"]
+    first = run.settings["epsilon"]
+    now = ByEnergy(first, run.settings["ramp"]).threshold(task - 1, run.provenance["benchmark_tasks"])
     return f" ε is {first:g}." if now == first else f" ε began at {first:g}, and has climbed to {now:.5g}."
 
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from cltoolkit.checks import check_name
@@ -279,3 +279,9 @@ def study(name: str, benchmark: str) -> list[Result]:
             raise LookupError(f"The study {name!r} is not recorded on {benchmark!r}. To run it, use: {command}")
         results += found
     return results
+
+
+@cache
+def timings() -> dict[str, Result]:
+    """Each method's three tasks of Split CIFAR-100 on an idle machine."""
+    return {run.method: run for run in study("timings", "split-cifar100")}

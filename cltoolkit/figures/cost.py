@@ -12,7 +12,8 @@ from cltoolkit import data
 from cltoolkit.data.catalogue import FIVE_DATASETS
 from cltoolkit.data.sources import CIFAR100, MINI_IMAGENET, DataSet
 from cltoolkit.devices import full_precision, own_random_stream
-from cltoolkit.experiments import Job, study
+from cltoolkit.experiments import Job
+from cltoolkit.experiments.studies import timings
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, FIVE, MINI, SUPER
 from cltoolkit.models import build_network
 from cltoolkit.settings import Settings
@@ -51,8 +52,7 @@ def seconds(job: Job, device: torch.device) -> float:
     batch = min(settings.batch_size, _TRIAL_VALUES // math.prod(extent.shape))
     trial = Settings(settings.network, settings.widths, settings.dropout, batch_size=batch)
     pace = _seconds_an_image(trial, extent.shape, device)
-    costs = _relative_costs()  # a variant that was not timed counts as DualGPM
-    return _OVERHEAD * costs.get(job.method_name, costs["dualgpm"]) * pace * expected_epochs(settings) * images
+    return _OVERHEAD * _relative_cost(job.method_name) * pace * expected_epochs(settings) * images
 
 
 def expected_epochs(settings: Settings) -> float:
@@ -88,7 +88,7 @@ def _seconds_an_image(settings: Settings, shape: tuple[int, ...], device: torch.
     return min(times) / settings.batch_size
 
 
-@cache
-def _relative_costs() -> dict[str, float]:
-    timed = {run.method: float(run.series("seconds_train").sum()) for run in study("timings", CIFAR)}
-    return {method: taken / timed["finetune"] for method, taken in timed.items()}
+def _relative_cost(method: str) -> float:
+    """A variant that was not timed counts as DualGPM."""
+    own, plain = timings().get(method, timings()["dualgpm"]), timings()["finetune"]
+    return float(own.series("seconds_train").sum() / plain.series("seconds_train").sum())

@@ -10,7 +10,7 @@ from cltoolkit.experiments.registry import paper_name
 from cltoolkit.figures.sources import Runs
 from cltoolkit.plots.charts import Measure
 
-_MARGINS, _LONE_WIDTH = 1.4, 7.5  # inches: the title and the small print together, and a figure of one column
+_MARGINS, _LONE_WIDTH = 2.2, 7.5  # inches: the title and the small print together, and a figure of one column
 
 
 def ready(axes: Axes, title: str, needed: Iterable[Runs]) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.stats
+import torch
 from PIL import Image
 
 import cltoolkit as cl
@@ -18,7 +20,7 @@ from cltoolkit import cli, figures
 from cltoolkit.experiments.comparing import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
-from cltoolkit.figures import gallery, retraining
+from cltoolkit.figures import cost, gallery, retraining
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import Need, Runs, as_gpm
 
@@ -45,8 +47,9 @@ def test_everything_is_drawn_from_the_records_and_the_committed_copies_are_curre
     tables = [f"{kind}{n}" for kind in ("api_table", "sd_table") for n in numbers[kind]] + ["scoreboard"]
     expected = {f"{name}.{suffix}" for name in pictures for suffix in ("png", "pdf")}
     expected |= {f"{name}.{suffix}" for name in tables for suffix in ("md", "csv", "tex")}
+    drawings = {f"{paper}_method.{suffix}" for paper in ("api", "sd") for suffix in ("png", "pdf")}
     out = tmp_path / "figures"
-    assert {path.name for path in out.iterdir()} == expected | {"README.md", "paper"}
+    assert {path.name for path in out.iterdir()} == expected | {"README.md", "paper"} | drawings
     for path in out.rglob("*.png"):
         assert Image.open(path).size == Image.open(ROOT / path.relative_to(tmp_path)).size
     for path in out.rglob("*.md"):
@@ -149,16 +152,55 @@ def test_a_folder_begun_without_the_authors_choices_is_drawn_and_continued_witho
 
 
 def test_a_figure_plots_the_records_own_numbers():
-    lines = {line.get_label(): line.get_ydata() for line in figures.make("api_fig04").axes[0].lines}
+    picture = figures.make("api_fig04")
+    assert [text.get_text() for text in picture.legends[0].texts] == ["API", "TRGP"]
+    lines = {line.get_label(): line.get_ydata() for line in picture.axes[0].lines}
     api, gpm = (np.mean([run.accuracy[-1] for run in cl.recorded(name, CIFAR)], axis=0) for name in ("api", "gpm"))
     assert lines["api"] == pytest.approx(api - gpm)
 
 
-def test_what_was_not_run_says_so_and_gives_its_command():
-    panel = figures.make("api_fig04", figures.Source("paper")).axes[1]
-    assert "Mini-ImageNet" in panel.get_title() and not panel.lines
-    texts = [" ".join(text.get_text().split()) for text in panel.texts]
-    assert texts == ["not run", "cltoolkit figures api_fig04 --retrain --scale paper"]
+@pytest.mark.parametrize(("name", "panels"), [("api_fig04", 1), ("api_fig08", 3), ("sd_fig06", 3), ("sd_fig08", 0)])
+def test_a_panel_without_runs_is_left_out_and_a_line_gives_its_command(name, panels):
+    picture = figures.make(name, figures.Source("paper"))
+    assert len(picture.axes) == panels and all(axes.lines for axes in picture.axes)
+    assert all(axes.get_gridspec().get_geometry() == (1, panels) for axes in picture.axes)
+    assert picture.get_supxlabel().endswith(f"To make it:\ncltoolkit figures {name} --retrain --scale paper")
+    assert picture.render().std() > 0
+
+
+def test_the_gallery_leads_with_the_paper_scale_and_says_what_each_figure_shows():
+    sections = (ROOT / "figures" / "README.md").read_text(encoding="utf-8").split("\n## ")
+    for each in filter(lambda each: each.is_figure, figures.EXHIBITS.values()):
+        (text,) = (section for section in sections if section.startswith(f"{each.label}:"))
+        full = (ROOT / "figures" / "paper" / f"{each.name}.png").exists()
+        assert re.findall(r"\.png\)\n\n\*\*At `(\w+)` scale", text) == (["paper", "laptop"] if full else ["laptop"])
+    assert "**At" not in gallery.gallery(figures.EXHIBITS.values(), figures.Source(folder=Path("runs")))
+
+
+def test_the_cost_needs_no_data_and_leaves_no_trace(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("CLTOOLKIT_DATA", str(tmp_path))
+    state = torch.get_rng_state()
+    status, said, _ = command("api_fig04 api_fig10 --cost --seeds 0 1 --device cpu")
+    total, first, second, _, absent = said.splitlines()
+    assert status == 0 and total.startswith("12 runs to make, in runs: roughly")
+    assert re.fullmatch(r" +api_fig04 +12 runs .* CIFAR-100, Mini-ImageNet", first)
+    assert re.fullmatch(r" +api_fig10 +4 runs .* CIFAR-100", second) and "CIFAR-100, Mini-ImageNet" in absent
+    assert not any(tmp_path.iterdir()) and torch.equal(state, torch.get_rng_state())
+    assert command("api_fig10 --cost --record")[1].startswith("0 runs to make")
+
+
+@pytest.mark.parametrize("benchmark", [CIFAR, "cifar100-sup"])
+def test_the_cost_counts_the_epochs_that_runs_really_take(benchmark):
+    taken = np.mean([run.series("epochs") for run in cl.recorded("dualgpm", benchmark, "paper")])
+    assert cost.expected_epochs(cl.Job("dualgpm", benchmark, "paper").configured()[1]) == pytest.approx(taken, rel=0.05)
+
+
+def test_the_cost_grows_with_the_tasks_the_epochs_and_the_method():
+    def seconds(method, **settings):
+        return cost.seconds(cl.Job(method, CIFAR, settings=settings), torch.device("cpu"))
+
+    assert seconds("api", tasks=5, epochs=10) == pytest.approx(seconds("api") / 2)
+    assert seconds("fs-dgpm") > 3 * seconds("finetune")
 
 
 def test_at_laptop_scale_the_large_benchmarks_are_small_and_the_figure_says_so():
@@ -277,7 +319,9 @@ def test_bad_arguments_are_refused_before_anything_is_written(command, tmp_path,
 
 
 def test_the_gallery_never_replaces_someone_elses_readme(tmp_path):
-    assert gallery.write_gallery([], figures.Source(), tmp_path) and gallery.write_gallery([], figures.Source(), tmp_path)
+    assert gallery.write_gallery([], figures.Source(), tmp_path) and gallery.write_gallery(
+        [], figures.Source(), tmp_path
+    )
     (tmp_path / "README.md").write_text("mine")
     assert not gallery.write_gallery([], figures.Source(), tmp_path) and (tmp_path / "README.md").read_text() == "mine"
 

@@ -14,8 +14,9 @@ from torch import Tensor
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
-from cltoolkit.experiments import recorded, registry, study
+from cltoolkit.experiments import recorded, registry
 from cltoolkit.experiments.records import SEEDS
+from cltoolkit.experiments.studies import timings
 from cltoolkit.plots.charts import draw_matrix
 from cltoolkit.results import Result
 
@@ -26,7 +27,7 @@ FAMILIES = {
 
 def relative_times(runs: list[Result]) -> list[float]:
     """Their method's time as a multiple of DualGPM's, from runs of three tasks on an idle machine."""
-    seconds = {run.method: run.seconds for run in study("timings", CIFAR)}
+    seconds = {method: run.seconds for method, run in timings().items()}
     return [seconds[method] / seconds["dualgpm"] for method in {run.method for run in runs} & seconds.keys()]
 
 

@@ -12,6 +12,7 @@ from cltoolkit import plots
 from cltoolkit.course import Explorer, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
 from cltoolkit.experiments import study
+from cltoolkit.experiments.studies import timings
 from cltoolkit.figures.published import published_table
 from cltoolkit.results import Result
 
@@ -76,8 +77,7 @@ def minutes(run: Result) -> np.ndarray:
 
 
 def _timed(run: Result) -> np.ndarray:
-    (alone,) = (each for each in study("timings", CIFAR) if each.method == run.method)
-    return np.full(len(run.tasks), minutes(alone)[-1])
+    return np.full(len(run.tasks), minutes(timings()[run.method])[-1])
 
 
 _COSTS: dict[str, tuple[str, Callable[[Result], np.ndarray]]] = {
