@@ -15,7 +15,7 @@ from cltoolkit.trainers import Method
 
 class Named(NamedTuple):
     method: Method
-    family: str | None  # None for a variant, which notebook 09 leaves out
+    family: str | None  # None for a variant, which notebook 09 leaves out; a method with a family needs records
     look: tuple[str, str, Any]  # a colour of plots/scheme.py, a marker and a line style
     moving: bool = False  # whether old tasks' activations move, so that their stored BatchNorm statistics go stale
     slow: bool = False  # whether it is recorded with one seed only

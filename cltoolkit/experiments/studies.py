@@ -276,7 +276,10 @@ def study(name: str, benchmark: str) -> list[Result]:
         found = [result for result in newest_records(job) if result.seed == job.seed]
         if not found:
             command = f"cltoolkit study {name} --benchmark {benchmark}"
-            raise LookupError(f"The study {name!r} is not recorded on {benchmark!r}. To run it, use: {command}")
+            raise LookupError(
+                f"The study {name!r} is not recorded on {benchmark!r}: it lacks {job.method_name}, seed {job.seed}. "
+                f"To run it, use: {command}"
+            )
         results += found
     return results
 
