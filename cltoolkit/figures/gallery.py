@@ -80,7 +80,7 @@ def _save(made: Picture | Table, name: str, folder: Path) -> None:
 def _shown(exhibit: Exhibit, source: Source, folder: str = "") -> str:
     path, at = folder + exhibit.name, f"`{source.scale}` scale"
     shown = f"![{exhibit.title}]({path}.png)" if exhibit.is_figure else f"[The table at {at}]({path}.md)"
-    finding = FINDINGS.get((exhibit.name, source.scale)) if source == Source(source.scale) else None
+    finding = FINDINGS.get(source.scale, {}).get(exhibit.name) if source == Source(source.scale) else None
     return f"{shown}\n\n**At {at}:** {finding}" if finding else shown
 
 
