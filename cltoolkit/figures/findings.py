@@ -20,7 +20,7 @@ _AT_LAPTOP_SCALE = {
     "be seen, and then it costs more than it gains.",
     "sd_fig05": "Every line lies far above 1, as the paper found, though a random gradient would give a part of that.",
     "sd_fig06": "SD protects fewer directions and ends more accurate, as in the paper, but on CIFAR-100 it forgets "
-    "more than GPM, which is the opposite: these runs use stored BatchNorm statistics, which count drift as forgetting.",
+    "more than GPM, which is the opposite: their stored BatchNorm statistics count any drift as forgetting.",
     "sd_fig07": "Neither control forgets more than SD, and the gaps are smaller than those between seeds, so we do not "
     "see the paper's effect.",
     "sd_fig08": "Loosening I costs far more than loosening R, as the paper found, though only at values much looser "
