@@ -21,14 +21,20 @@ def uses_batch_statistics(network: Network, task: int) -> bool:
 
 def evaluate(network: Network, split: Split, task: int, settings: Settings) -> tuple[float, float]:
     """Accuracy in per cent, and the mean loss."""
-    logits, labels = _in_batches(network, split, task, settings)
-    return 100 * int((logits.argmax(1) == labels).sum()) / len(labels), float(F.cross_entropy(logits, labels))
+    logits, labels = _in_batches(network.eval(), split, task, settings)
+    return _accuracy(logits, labels), float(F.cross_entropy(logits, labels))
+
+
+def accuracies(network: Network, splits: Sequence[Split], settings: Settings) -> list[float | None]:
+    """Of the first tasks, given a split of each. An empty split has none."""
+    network.eval()
+    return [_accuracy(*_in_batches(network, x, task, settings)) if len(x) else None for task, x in enumerate(splits)]
 
 
 def logits_of(network: Network, split: Split, task: int, settings: Settings) -> Tensor:
     """(n, classes), in the split's order."""
     numbered = replace(split, labels=torch.arange(len(split), device=split.labels.device))
-    logits, rows = _in_batches(network, numbered, task, settings)
+    logits, rows = _in_batches(network.eval(), numbered, task, settings)
     return logits[rows.argsort()]
 
 
@@ -41,17 +47,20 @@ def accuracies_without_task(
     """
     number: dict[Label, int] = {}
     classes = [torch.tensor([number.setdefault(c, len(number)) for c in own], device=network.device) for own in labels]
-    accuracies = []
+    scores = []
     for split, own in zip(splits, classes, strict=True):
         views = [replace(split, mean=other.mean, std=other.std) for other in splits]
         logits = torch.cat([logits_of(network, view, task, settings) for task, view in enumerate(views)], dim=1)
-        accuracies.append(100 * int((torch.cat(classes)[logits.argmax(1)] == own[split.labels]).sum()) / len(split))
-    return accuracies
+        scores.append(100 * int((torch.cat(classes)[logits.argmax(1)] == own[split.labels]).sum()) / len(split))
+    return scores
+
+
+def _accuracy(logits: Tensor, labels: Tensor) -> float:
+    return 100 * int((logits.argmax(1) == labels).sum()) / len(labels)
 
 
 @torch.no_grad()
 def _in_batches(network: Network, split: Split, task: int, settings: Settings) -> tuple[Tensor, Tensor]:
-    network.eval()
     # Batch statistics need shuffled batches: those of a class-sorted batch say nothing about the task.
     by_batch = uses_batch_statistics(network, task)
     size = 4 * _TEST_BATCH if split.images[:1].numel() <= _SMALL_INPUT else _TEST_BATCH

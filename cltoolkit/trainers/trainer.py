@@ -19,7 +19,7 @@ from cltoolkit.results import Result
 from cltoolkit.settings import Settings, settings_of
 from cltoolkit.storage import FileFormatError, decode_checkpoint, encode_checkpoint, pack
 from cltoolkit.trainers import provenance
-from cltoolkit.trainers.evaluation import accuracies_without_task, evaluate
+from cltoolkit.trainers.evaluation import accuracies, accuracies_without_task
 from cltoolkit.trainers.method import DivergenceError, Method
 from cltoolkit.trainers.statistics import Moments, following_drift
 from cltoolkit.trainers.task import TrainingTask
@@ -213,11 +213,7 @@ class Trainer(Learner):
             validation = (task if index == task.index else self.task(index)).validation
             self._held_out.append((self.benchmark.tasks[index].test.to(self.device), validation))
         for name, splits in zip(("accuracy", "validation"), zip(*self._held_out, strict=True), strict=True):
-            scores = [
-                evaluate(self.network, split, index, self.settings)[0] if len(split) else None
-                for index, split in enumerate(splits)
-            ]
-            self._record(**{name: scores})
+            self._record(**{name: accuracies(self.network, splits, self.settings)})
 
     @contextmanager
     def _naming_suspects(self) -> Iterator[None]:
