@@ -14,7 +14,7 @@ import numpy as np
 import cltoolkit as cl
 from cltoolkit.experiments.comparing import Effect, paired
 from cltoolkit.experiments.records import as_recorded, departures, records_of
-from cltoolkit.experiments.studies import BASES, CANDIDATES, STUDIES
+from cltoolkit.experiments.studies import BASES, CANDIDATES, SHARPNESS, STUDIES
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
@@ -167,6 +167,7 @@ def gains() -> str:
     """What each addition does to the method that it builds on."""
     pairs = [(f"{base}+sd", base, {}) for base in BASES]
     pairs += [("sgp", "dualgpm", {}), ("api+sgp", "api", {}), ("api", "api", {"start": "authors"})]
+    pairs += [("trgp+sd", "trgp+sd", {"sharpness": SHARPNESS})]
     rows = []
     for method, base, settings in pairs:
         added, usual = cl.recorded(method, CIFAR, **settings), cl.recorded(base, CIFAR)

@@ -229,6 +229,10 @@ STUDIES = {
         *(_runs(method, seeds=(0,) if method in SLOW else SEEDS) for method in ("finetune", *BASELINES)),
     ),
     "scaled": Study("SGP's memory and DualGPM's, alone and under API.", _runs("dualgpm sgp api api+sgp", seeds=SEEDS)),
+    "sharpness": Study(
+        "TRGP+SD, which has the best validation ACC of SD's methods, with and without sharpness-aware steps.",
+        _runs("trgp+sd", seeds=SEEDS, vary={"sharpness": (0.0, SHARPNESS)}),
+    ),
     "growers": Study(
         "One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8).",
         _runs("rcl den apd ccll rkr dualgpm api"),

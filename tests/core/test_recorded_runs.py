@@ -20,7 +20,7 @@ CIFAR, BUNDLED = "split-cifar100", "rotated-fashion"
 TEN_TASKS, SUPER = "split-cifar100-10", "cifar100-sup"
 SMALL = {"split-miniimagenet-small": 20, "five-datasets-small": 10}  # and the accuracy of a guess
 SHIPPED = [
-    *((name, CIFAR) for name in STUDIES if name not in ("constant-epsilon", "epsilon-rho")),
+    *((name, CIFAR) for name in STUDIES if name != "constant-epsilon"),
     *((name, BUNDLED) for name in ("constant-epsilon", "epsilon-rho")),
     *((name, BUNDLED) for name in ("plasticity", "growth", "sd-dials", "gpm-dials", "baseline-settings")),
     ("sd-pairs", TEN_TASKS),

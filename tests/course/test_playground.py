@@ -11,7 +11,7 @@ from test_what_explorers_show import drawn
 import cltoolkit as cl
 from cltoolkit.course import Lesson, Playground, Replay
 from cltoolkit.course.comparison import BUNDLED, CIFAR
-from cltoolkit.course.lessons.n15_playground import MapExplorer
+from cltoolkit.course.lessons.n15_playground import CifarMapExplorer, MapExplorer
 from cltoolkit.course.playground import PAUSE, STEP
 from cltoolkit.trainers import Trainer
 
@@ -131,3 +131,11 @@ def test_the_map_has_the_records_and_marks_only_the_runs_that_belong_on_it():
     assert len(here) == 5 and f"ACC {min(run.acc for run in here):.1f} to {max(run.acc for run in here):.1f}" in caption
     assert maps[0].images[0].get_array()[3, 2] == pytest.approx(np.mean([run.acc for run in here]))
     assert [(text.get_text(), *text.xy) for text in rows[0].texts] == [("2", 2, here[0].acc)]
+
+
+def test_the_map_of_cifar_has_two_seeds_at_each_of_its_places():
+    runs = cl.recorded("api", CIFAR, epsilon=0.8, rho=0.7, norm="batch")
+    (maps, _), caption = drawn(CifarMapExplorer(), epsilon=0.8, rho=0.7)
+    assert len(runs) == 2 and f"ACC {min(run.acc for run in runs):.1f} to {max(run.acc for run in runs):.1f}" in caption
+    memory = maps[2].images[0].get_array()
+    assert memory.shape == (5, 5) and memory[1, 3] == pytest.approx(np.mean([run.memory for run in runs]) / 1000)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, Playground, attempt, exercise, expect, slider
-from cltoolkit.course.comparison import BUNDLED, mark_trained, span
+from cltoolkit.course.comparison import BUNDLED, CIFAR, mark_trained, span
 from cltoolkit.course.explorer import having
 from cltoolkit.experiments import study
 from cltoolkit.plots.shapes import draw_boxes
@@ -36,12 +36,15 @@ class MapExplorer(Explorer):
     """The recorded runs of API at every pair of ε and ρ. The playground's own runs on that benchmark are stars."""
 
     size = (9.0, 4.6)
+    benchmark = BUNDLED
 
-    def __init__(self, playground: Playground | None = None, benchmark: str = BUNDLED) -> None:
-        self.given, self.playground = study("epsilon-rho", benchmark), playground
+    def __init__(self, playground: Playground | None = None) -> None:
+        self.given, self.playground = study("epsilon-rho", self.benchmark), playground
         self.epsilons, self.rhos = _values(self.given)
         self.scores = {name: plane(self.given, score) for name, (score, _, _) in _SCORES.items()}
-        self.source = f"{plots.source_label(self.given)}; bright is good; shaded: range over seeds; stars: your runs"
+        self.source = f"{plots.source_label(self.given)}; bright is good; shaded: range over seeds"
+        if playground is not None:
+            self.source += "; stars: your runs"
         super().__init__(epsilon=slider("ε", self.epsilons, start=0.97), rho=slider("ρ", self.rhos, start=0.5))
         if playground is not None:
             playground.on_change.append(self.redraw)
@@ -90,6 +93,12 @@ class MapExplorer(Explorer):
         if not alike or (run.method, run.provenance["fingerprint"]) != ("api", alike[0].provenance["fingerprint"]):
             return np.nan, np.nan
         return self.rhos.index(run.settings["rho"]), self.epsilons.index(run.settings["epsilon"])
+
+
+class CifarMapExplorer(MapExplorer):
+    """The same on Split CIFAR-100, whose plane is coarser."""
+
+    benchmark = CIFAR
 
 
 @exercise
