@@ -33,7 +33,8 @@ _AT_PAPER_SCALE = {
     "api_fig07": "On CIFAR100-sup, which the paper does not draw, most layers never come to be half protected, so "
     "DualGPM saves little and API keeps more than GPM.",
     "api_fig08": "DualGPM and API turn down in each layer once it is half protected, as the paper found.",
-    "api_fig10": "Both measures fall, and API stays above GPM, as the paper found.",
+    "api_fig10": "Both measures fall, and API's AGRR stays above GPM's, as the paper found, but its steps are larger "
+    "only on most tasks.",
     "sd_fig06": "SD protects fewer directions, as the paper found, but these two runs differ from task 1 on, so they "
     "say nothing about its gain.",
 }
