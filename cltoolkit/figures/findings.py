@@ -21,7 +21,7 @@ _AT_LAPTOP_SCALE = {
     "sd_fig05": "Every line lies far above 1, as the paper found, though a random gradient would give a part of that.",
     "sd_fig06": "SD protects fewer directions and ends more accurate, as in the paper, but on CIFAR-100 it forgets "
     "more than GPM, which is the opposite: their stored BatchNorm statistics count any drift as forgetting.",
-    "sd_fig07": "Neither control forgets more than SD, and the gaps are smaller than those between seeds, so we do not "
+    "sd_fig07": "Each control ends about where SD does, with gaps smaller than those between seeds, so we do not "
     "see the paper's effect.",
     "sd_fig08": "Loosening I costs far more than loosening R, as the paper found, though only at values much looser "
     "than the paper's.",
@@ -30,7 +30,7 @@ _AT_PAPER_SCALE = {
     "api_fig04": "API leads DualGPM on most tasks, and by more on the later ones, as the paper found, but this is one "
     "pair of runs.",
     "api_fig05": "DualGPM's and API's stores both turn and end far below GPM's, as the paper found.",
-    "api_fig07": "On CIFAR100-sup, which the paper does not draw, most layers never come to be half protected, so "
+    "api_fig07": "On CIFAR100-sup, which the paper does not draw, its widest layer is only a third protected, so "
     "DualGPM saves little and API keeps more than GPM.",
     "api_fig08": "DualGPM and API turn down in each layer once it is half protected, as the paper found.",
     "api_fig10": "Both measures fall, and API's AGRR stays above GPM's, as the paper found, but its steps are larger "
