@@ -18,7 +18,7 @@ from torch import nn
 import cltoolkit as cl
 from cltoolkit.data.fashion import fashion_sample
 from cltoolkit.devices import full_precision
-from cltoolkit.experiments.registry import BASELINES
+from cltoolkit.experiments.presets import BASELINES
 
 Findings = Iterator[tuple[bool, str]]  # whether it is within bounds, and what was measured
 

@@ -31,7 +31,6 @@ from cltoolkit.course.controls import (
     table_html,
 )
 from cltoolkit.course.lesson import Lesson
-from cltoolkit.course.shelf import Shelf
 from cltoolkit.course.stage import Stage
 from cltoolkit.plots import source_label
 from cltoolkit.plots.canvas import WIDTH, Picture, drawing, jpeg, save_as, save_numbered, screen_width
@@ -90,7 +89,7 @@ class Explorer:
         self.errors: list[Exception] = []  # a callback cannot raise, so they are kept here
         self.trained: list[Any] = []  # what `train` has returned so far, in this kernel or an earlier one
         self._trained_with: dict[int, dict[str, Any]] = {}  # the settings, by place in `trained`
-        self.shelf = Shelf(self.shelf_name or type(self).__name__)
+        self.shelf = asleep.Shelf(self.shelf_name or type(self).__name__)
         self._edition = 0  # frames of an earlier one are out of date
         self._setting = False
         self._name = uuid.uuid4().hex  # of its outputs
@@ -219,7 +218,7 @@ class Explorer:
         self._renew_still(update=False)
         # A background takes ten times as long as a frame, so draw the others while the student reads.
         places = itertools.product(*(range(len(self.controls[name].options)) for name in self.frame_controls))
-        for indices in itertools.islice(places, _BACKGROUNDS_AHEAD * bool(self.frame_controls)):
+        for indices in itertools.islice(places, _BACKGROUNDS_AHEAD if self.frame_controls else 0):
             with drawing(), suppress(Exception):  # the error shows once a control gets there
                 _background(self, indices)
 

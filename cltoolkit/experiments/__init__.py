@@ -2,8 +2,8 @@
 
 from cltoolkit.experiments.comparing import table
 from cltoolkit.experiments.job import Job
+from cltoolkit.experiments.presets import METHODS
 from cltoolkit.experiments.records import command_for, departures, recorded
-from cltoolkit.experiments.registry import METHODS
 from cltoolkit.experiments.running import last_result, prepare, run
 from cltoolkit.experiments.studies import study
 from cltoolkit.experiments.sweeps import SweepReport, grid, sweep

@@ -14,8 +14,16 @@ from cltoolkit import data, migrate
 from cltoolkit.checks import check_count, check_flag, check_name
 from cltoolkit.devices import choose_device
 from cltoolkit.experiments.own_code import code_digest, network_digest
-from cltoolkit.experiments.presets import PROTOCOLS, choose_scale, following, preset, protocol_for, usual_settings
-from cltoolkit.experiments.registry import METHODS, nearest_name
+from cltoolkit.experiments.presets import (
+    METHODS,
+    PROTOCOLS,
+    choose_scale,
+    following,
+    nearest_name,
+    preset,
+    protocol_for,
+    usual_settings,
+)
 from cltoolkit.models import NETWORKS
 from cltoolkit.models.own import MakeBody
 from cltoolkit.settings import Settings, chosen_in, is_ours, plain, settings_of, with_settings

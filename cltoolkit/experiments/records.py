@@ -10,8 +10,7 @@ from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.data import BENCHMARKS
 from cltoolkit.experiments.job import Job
-from cltoolkit.experiments.presets import following, preset, protocol_for, usual_settings
-from cltoolkit.experiments.registry import METHODS
+from cltoolkit.experiments.presets import METHODS, following, preset, protocol_for, usual_settings
 from cltoolkit.results import Result, load_result
 
 RECORDS = Path(__file__).parent / "recorded"

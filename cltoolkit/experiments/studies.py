@@ -9,9 +9,8 @@ from typing import Any
 
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
-from cltoolkit.experiments.presets import PROTOCOLS, choose_scale
+from cltoolkit.experiments.presets import BASELINES, FAMILIES, NAMED, PROTOCOLS, SLOW, choose_scale
 from cltoolkit.experiments.records import SEEDS, newest_records
-from cltoolkit.experiments.registry import BASELINES, FAMILIES, NAMED, SLOW
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 

@@ -15,7 +15,7 @@ from cltoolkit.data.benchmark import Outline
 from cltoolkit.data.inputs import read_later
 from cltoolkit.devices import choose_device, full_precision, own_random_stream
 from cltoolkit.experiments.job import MethodLike, template_of
-from cltoolkit.experiments.registry import METHODS
+from cltoolkit.experiments.presets import METHODS
 from cltoolkit.models import NETWORKS, Network
 from cltoolkit.models.own import MakeBody
 from cltoolkit.results import Result

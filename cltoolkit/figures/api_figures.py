@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
-from cltoolkit.experiments.registry import paper_name
+from cltoolkit.experiments.presets import paper_name
 from cltoolkit.experiments.studies import GROWTH
 from cltoolkit.figures.exhibit import Found, Needs, exhibit
 from cltoolkit.figures.needs import over_epsilon, plain, training_seconds

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cltoolkit.experiments.registry import SLOW
+from cltoolkit.experiments.presets import SLOW
 from cltoolkit.experiments.studies import EQUAL_CHANNELS, LOOSE_EPSILON, TRIAL_VALIDATION
 from cltoolkit.figures.needs import dials, interference_ratios, interfering, over_epsilon, plain, turned, variant
 from cltoolkit.figures.published import published, published_table

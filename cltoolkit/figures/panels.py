@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from cltoolkit import plots
-from cltoolkit.experiments.registry import paper_name
+from cltoolkit.experiments.presets import paper_name
 from cltoolkit.figures.sources import Runs
 from cltoolkit.plots.charts import Measure
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cltoolkit.experiments.registry import SLOW
+from cltoolkit.experiments.presets import SLOW
 from cltoolkit.figures.exhibit import Exhibit, Found, Needs, exhibit
 from cltoolkit.figures.needs import training_seconds, variant
 from cltoolkit.figures.published import Published, published_table

@@ -1,16 +1,20 @@
 """What every memory offers: learn from a task's inputs, and project a gradient."""
 
+import copy
 import math
+from dataclasses import is_dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from cltoolkit import subspace
+from cltoolkit import migrate, subspace
 from cltoolkit.checks import check_count, check_epsilon
-from cltoolkit.memories.state import decode_memory, encode_memory
 from cltoolkit.memories.summary import InputSummary, check_dim
+from cltoolkit.storage import FileFormatError, check_header, header, pack, unpack
+
+FORMAT_VERSION = 2  # of a saved state (docs/reference.md)
 
 
 class Projector(NamedTuple):
@@ -127,11 +131,46 @@ class Memory:
         return {"dims": self.dim, "ranks": self.rank, "stored": self.stored, "scalars": self.scalars}
 
     def state_dict(self) -> dict[str, Any]:
-        return encode_memory(self)
+        return _encoded(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a saved state, with its `dim`, since the layer may have grown. An error changes nothing."""
-        vars(self).update(decode_memory(self, state), _working=None)
+        vars(self).update(_decoded(self, state), _working=None)
 
     def _empty(self) -> Tensor:
         return torch.zeros(self.dim, 0, dtype=torch.float64, device="cpu")
+
+
+def _encoded(memory: Memory) -> dict[str, Any]:
+    saved = {name: getattr(memory, name) for name in ("dim", *memory._SAVED)}
+    own = {}
+    for name, value in vars(memory).items():
+        is_argument = (callable(value) or is_dataclass(value)) and not hasattr(value, "state_dict")
+        if name not in saved and not is_argument and name not in memory._UNSAVED:
+            try:
+                own[name] = copy.deepcopy(pack(value, f"{type(memory).__name__}.{name}"))
+            except TypeError:
+                if not name.startswith("_"):
+                    raise
+    return {**header("memory", FORMAT_VERSION), "kind": type(memory).__name__, **saved} | ({"own": own} if own else {})
+
+
+def _decoded(memory: Memory, state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that this state gives the memory."""
+    check_header(state, "memory", FORMAT_VERSION, "This state")
+    if state.get("kind") != type(memory).__name__:
+        raise FileFormatError(f"This state comes from a {state.get('kind')}; load it into one of those.")
+    state = migrate.memory(state)
+    values = {name: state.get(name) for name in ("dim", *memory._SAVED)}
+    for name, value in values.items():
+        present = getattr(memory, name)
+        if not isinstance(value, type(present)):
+            raise FileFormatError(f"This memory state is damaged: {name!r} is missing or of the wrong type.")
+        if isinstance(value, Tensor):
+            fits = present.ndim != 2 or (value.ndim == 2 and len(value) == values["dim"])
+            if not fits or not value.isfinite().all():
+                raise FileFormatError(f"This memory state is damaged: {name!r} is not a finite matrix that fits.")
+            values[name] = value.cpu().double()
+    if not isinstance(own := state.get("own", {}), dict):
+        raise FileFormatError("This memory state is damaged: 'own' is not a dict.")
+    return values | unpack(copy.deepcopy(own), vars(memory), torch.device("cpu"))

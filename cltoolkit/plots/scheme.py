@@ -6,7 +6,7 @@ from typing import Any
 import seaborn as sns
 from cycler import cycler
 
-from cltoolkit.experiments.registry import NAMED
+from cltoolkit.experiments.presets import NAMED
 
 _BLUE, _ORANGE, _GREEN, _RED, _PINK, _BROWN, _, _GREY, _, _SKY = sns.color_palette("colorblind").as_hex()
 _WINE, _INDIGO, _TEAL = "#882255", "#332288", "#225555"

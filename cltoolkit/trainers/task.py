@@ -26,7 +26,8 @@ class TrainingTask:
         with own_random_stream(torch.device("cpu"), seed, index, 0):
             order = torch.randperm(len(images), device="cpu")
         held_out = int(settings.validation * len(images))
-        held_out *= held_out > 1  # BatchNorm cannot normalise one image
+        if held_out == 1:  # BatchNorm cannot normalise one image
+            held_out = 0
         train, validation = images.subset(order[held_out:]), images.subset(order[:held_out])
         return cls(index, train.to(device), validation.to(device), settings)
 

@@ -7,7 +7,7 @@ import torch
 
 import cltoolkit as cl
 from cltoolkit.data import Benchmark, Split, Task
-from cltoolkit.experiments.registry import BASELINES
+from cltoolkit.experiments.presets import BASELINES
 from cltoolkit.settings import settings_of
 
 PROJECTION_METHODS = [name for name in cl.METHODS if name not in ("finetune", *BASELINES)]

@@ -37,7 +37,7 @@ def main():
         memory = kind(5)
         for inputs in (AXES[:2], AXES[1:3]):
             memory.update(inputs, 1.0)
-        if not (path := SAMPLES / f"memory-v{memories.state.FORMAT_VERSION}-{name}.pt").exists():
+        if not (path := SAMPLES / f"memory-v{memories.base.FORMAT_VERSION}-{name}.pt").exists():
             torch.save(memory.state_dict(), path)
 
 

@@ -10,8 +10,7 @@ import pytest
 from core_tools import IMAGE_SIZES, TINY_NETWORKS, run, tiny_benchmark
 
 import cltoolkit as cl
-from cltoolkit.experiments.presets import PRESETS, PROTOCOLS
-from cltoolkit.experiments.registry import BASELINES
+from cltoolkit.experiments.presets import BASELINES, PRESETS, PROTOCOLS
 from cltoolkit.settings import settings_of
 
 
@@ -56,4 +55,4 @@ def test_only_the_table_of_names_imports_a_baseline():
         imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
         if any("methods" in line and "baselines" in line for line in imports):
             users.add(path.name)
-    assert users == {"registry.py"}
+    assert users == {"presets.py"}

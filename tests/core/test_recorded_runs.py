@@ -9,8 +9,8 @@ import pytest
 
 import cltoolkit as cl
 from cltoolkit import cli, figures
+from cltoolkit.experiments.presets import BASELINES
 from cltoolkit.experiments.records import RECORDS, as_recorded, records_of
-from cltoolkit.experiments.registry import BASELINES
 from cltoolkit.experiments.studies import FORGETFUL, STUDIES
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import TIMED
@@ -39,8 +39,13 @@ def mean(method, score):
 
 def test_the_records_are_the_studies_and_what_the_figures_show():
     declared = {f"{as_recorded(job).name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
-    needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values()]
-    shown = {f"{as_recorded(job).name}.json" for need in needs for job in figures.Source().jobs(need)}
+    shown = {
+        f"{as_recorded(job).name}.json"
+        for source in (figures.Source("laptop"), figures.Source("paper"))
+        for each in figures.EXHIBITS.values()
+        for need in each.needs(source.scale).values()
+        for job in source.jobs(need)
+    }
     shipped = {path.name for path in RECORDS.glob("*.json")}
     assert declared <= shipped <= declared | shown
     for name in shipped - declared:
@@ -123,10 +128,11 @@ def test_laptop_api_beats_dualgpm_without_forgetting():
 
 @pytest.mark.parametrize("method", ["dualgpm", "api"])  # gpm+sd is not: docs/results.md has its gap
 def test_at_paper_scale_split_cifar_is_near_the_published_numbers(method):
-    (run,) = records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
-    assert run.acc > published("api", 1, method, "acc") - 1.5
-    assert run.bwt == pytest.approx(published("api", 1, method, "bwt"), abs=1)
-    assert run.memory.mean() / 1e6 == pytest.approx(published("api", 9, method, "mean_memory"), rel=0.15)
+    runs = records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
+    acc, bwt, memory = np.mean([(run.acc, run.bwt, run.memory.mean() / 1e6) for run in runs], axis=0)
+    assert acc > published("api", 1, method, "acc") - 1.5
+    assert bwt == pytest.approx(published("api", 1, method, "bwt"), abs=1)
+    assert memory == pytest.approx(published("api", 9, method, "mean_memory"), rel=0.15)
 
 
 def test_sd_stores_about_what_its_base_does_and_adam_nscl_protects_less_with_it():

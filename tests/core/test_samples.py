@@ -51,7 +51,7 @@ def test_a_sample_checkpoint_resumes(version, method, tmp_path):
 @pytest.mark.parametrize(
     ("version", "name"),
     [(1, name) for name in MEMORIES if name != "sd-null-space"]
-    + [(version, name) for version in range(2, memories.state.FORMAT_VERSION + 1) for name in MEMORIES],
+    + [(version, name) for version in range(2, memories.base.FORMAT_VERSION + 1) for name in MEMORIES],
 )
 def test_a_sample_memory_opens_and_goes_on(version, name):
     memory = MEMORIES[name](5)

@@ -127,6 +127,15 @@ def test_runs_are_found_again_in_a_moved_folder_and_clearing_deletes_none(tmp_pa
     assert len(list((tmp_path / "new").rglob("run-*.json"))) == 3
 
 
+def test_runs_keep_their_order_past_ten_and_after_those_that_were_named_by_the_clock():
+    shelf = Line().shelf
+    shelf.add({}, 0)
+    shelf.paths()[0].rename(shelf.folder / "run-9999999999999999995.json")
+    for number in range(1, 12):
+        shelf.add({}, number)
+    assert [shelf.read(path)[1] for path in shelf.paths()] == list(range(12))
+
+
 def test_a_stored_run_of_the_first_format_opens():
     shutil.copytree(Path(__file__).parents[1] / "samples" / "explorer-run-v1", "my-runs/Line")
     (row,) = Line().table().to_dict("records")

@@ -14,14 +14,14 @@ from torch import Tensor
 from cltoolkit import plots
 from cltoolkit.course import Explorer, Mistake, attempt, choice, exercise, expect, slider
 from cltoolkit.course.comparison import CIFAR, span
-from cltoolkit.experiments import recorded, registry
+from cltoolkit.experiments import presets, recorded
 from cltoolkit.experiments.records import SEEDS
 from cltoolkit.experiments.studies import timings
 from cltoolkit.plots.charts import draw_matrix
 from cltoolkit.results import Result
 
 FAMILIES = {
-    family: tuple(name for name, row in registry.NAMED.items() if row.family == family) for family in registry.FAMILIES
+    family: tuple(name for name, row in presets.NAMED.items() if row.family == family) for family in presets.FAMILIES
 }
 
 
