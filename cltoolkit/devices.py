@@ -1,5 +1,6 @@
 """Choosing a device, and keeping a run's random numbers and precision apart from the user's."""
 
+import ctypes
 import platform
 import shutil
 import threading
@@ -17,6 +18,7 @@ from cltoolkit.checks import check_name
 OTHER_BUILD = "To use it, install a build of PyTorch that supports it; pytorch.org lists them."
 _FREE_THE_CARD = "If it is full or busy, shut down the other kernels and programs that use it."
 _ACCELERATORS = {"cuda": torch.cuda, "mps": torch.mps}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for two settings of `mallopt`
 _random_stream = threading.RLock()  # torch has one stream a process, so runs on several threads take turns
 
 
@@ -93,6 +95,16 @@ def _cpu_facts() -> dict[str, str]:
     path = Path("/proc/cpuinfo")
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def keep_freed_memory() -> None:
+    """For the processes that we start. On Linux a step would return its tensors' pages, and the next fetch them again.
+
+    Up to 512 MB now stay with the process. A block of over 32 MB is still returned at once.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2**29)
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 2**25)
 
 
 @contextmanager

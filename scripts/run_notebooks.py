@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
-from cltoolkit.cli.options import path as path_option
+from cltoolkit.cli import path as path_option
 from cltoolkit.course import asleep
 from cltoolkit.storage import write_atomically
 

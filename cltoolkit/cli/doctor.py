@@ -15,7 +15,6 @@ from typing import Literal, NamedTuple
 import cltoolkit as cl
 from cltoolkit.checks import counted
 from cltoolkit.cli.lab import NO_JUPYTERLAB
-from cltoolkit.cli.options import Commands, add_device
 from cltoolkit.data.public import where_found
 from cltoolkit.data.sources import DATA_SETS
 from cltoolkit.devices import OTHER_BUILD, choose_device, fault_of, gpus, hardware_name, why_no_gpu
@@ -132,16 +131,10 @@ def _trial(device: str) -> Iterator[Finding]:
         yield Finding("problem", f"The trial run did not learn: {result}", f"Try --device cpu. Otherwise: {_REINSTALL}")
 
 
-def _doctor(options: argparse.Namespace) -> int:
+def doctor_command(options: argparse.Namespace) -> int:
     problems = 0
     for finding in examine(options.device):
         print(finding, flush=True)
         problems += finding.state == "problem"
     print(f"{counted(problems, 'problem')} found." if problems else "All is well.")
     return int(problems > 0)
-
-
-def add_commands(commands: Commands) -> None:
-    doctor = commands.add_parser("doctor", help="check this installation")
-    doctor.set_defaults(action=_doctor)
-    add_device(doctor)

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
-from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.storage import check_writable, make_folder
 
 
-def _figures(options: argparse.Namespace) -> int:
+def figures_command(options: argparse.Namespace) -> int:
     from cltoolkit import figures  # here, so that the other commands need not load matplotlib
     from cltoolkit.figures import gallery, retraining
 
@@ -26,7 +25,8 @@ def _figures(options: argparse.Namespace) -> int:
     runs, out = _folders(options)
     source = figures.Source(options.scale, tuple(options.seeds), runs, options.epochs)
     if options.cost:
-        print(retraining.estimate(chosen, source, options.benchmarks, options.device))
+        missing = retraining.Missing(chosen, source, options.benchmarks)
+        print(missing.estimate(options.device, scheduler=options.scheduler))
         return 0
     make_folder(out)
     check_writable(out / f"{chosen[0].name}.part")
@@ -68,23 +68,3 @@ def _folders(options: argparse.Namespace) -> tuple[Path, Path]:
         return runs, options.out or runs / f"figures-{options.scale}"
     usual = options.scale == "laptop" and not options.seeds and not options.epochs
     return RECORDS, options.out or Path("figures" if usual else f"figures-{options.scale}")
-
-
-def add_commands(commands: Commands) -> None:
-    figures = commands.add_parser("figures", help="draw the papers' figures and tables")
-    figures.set_defaults(action=_figures)
-    figures.add_argument("names", nargs="*", metavar="NAME", help="such as api_fig03 or sd_table1; default: all")
-    figures.add_argument("--list", action="store_true", help="only list their names")
-    figures.add_argument(
-        "--out", type=path, metavar="FOLDER", help="default: figures; for your own runs, in their folder"
-    )
-    figures.add_argument("--scale", default="laptop", help="quick, laptop (the default) or paper")
-    figures.add_argument("--seeds", type=int, nargs="+", default=[], help="default: 1, 3 or 5 of them, by scale")
-    figures.add_argument("--retrain", action="store_true", help="make the runs, instead of reading the shipped ones")
-    figures.add_argument("--cost", action="store_true", help="only say what --retrain would need, in time and data")
-    figures.add_argument("--runs", type=path, metavar="FOLDER", help="of your own runs; with --retrain, default: runs")
-    figures.add_argument("--benchmarks", nargs="+", default=[], metavar="NAME", help="retrain only on these")
-    figures.add_argument("--epochs", type=int, help="for a trial, in place of the presets'")
-    figures.add_argument("--record", action="store_true", help="retrain into the package's own recorded runs")
-    add_device(figures)
-    add_workers(figures)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cltoolkit.checks import counted
-from cltoolkit.cli.options import Commands, path
 from cltoolkit.storage import make_folder, write_atomically
 
 NO_JUPYTERLAB = "JupyterLab is not installed for this Python. Add it with: python -m pip install jupyterlab"
@@ -62,29 +61,10 @@ def open_lab(folder: Path, options: Sequence[str] = ()) -> int:
                 continue
 
 
-def _lab(options: argparse.Namespace) -> int:
+def lab_command(options: argparse.Namespace) -> int:
     folder = options.folder
     copied = copy_course(folder)
     print(f"{counted(len(copied.new), 'new file')} in {folder}.", flush=True)
     for kept in copied.kept:
         print(f"Kept your {kept.relative_to(folder)}. For this release's, rename yours and run this again.", flush=True)
     return 0 if options.copy_only else open_lab(folder, options.passed_on)
-
-
-def add_commands(commands: Commands) -> None:
-    lab = commands.add_parser(
-        "lab",
-        help="copy the notebooks to a folder, and open JupyterLab there",
-        epilog="Other options go to JupyterLab. Write them after FOLDER, as in: --no-browser --port=8890",
-        allow_abbrev=False,
-    )
-    lab.set_defaults(action=_lab, passed_on=[])
-    lab.add_argument(
-        "folder",
-        nargs="?",
-        type=path,
-        default=Path("cltoolkit-course"),
-        metavar="FOLDER",
-        help="default: cltoolkit-course",
-    )
-    lab.add_argument("--copy-only", action="store_true", help="do not open JupyterLab")

@@ -9,13 +9,12 @@ from typing import Any
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
-from cltoolkit.cli.options import Commands, add_device, add_workers, path
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.storage import check_writable
 
 
-def _run(options: argparse.Namespace) -> int:
+def run_command(options: argparse.Namespace) -> int:
     job = cl.Job(options.method, _benchmark(options), options.scale, options.seed, _settings(options))
     if options.out:
         if options.checkpoint and options.checkpoint.resolve() == options.out.resolve():
@@ -32,13 +31,13 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _sweep(options: argparse.Namespace) -> int:
+def sweep_command(options: argparse.Namespace) -> int:
     vary = {name: value if isinstance(value, list) else [value] for name, value in _pairs(options.vary, True).items()}
     jobs = cl.grid(options.methods, _benchmark(options), options.scale, options.seeds, vary, **_settings(options))
     return _run_jobs(jobs, options)
 
 
-def _study(options: argparse.Namespace) -> int:
+def study_command(options: argparse.Namespace) -> int:
     if not options.names:
         for name, study in STUDIES.items():
             print(f"{name:22}{study.text}")
@@ -68,7 +67,7 @@ def _run_jobs(jobs: list[cl.Job], options: argparse.Namespace) -> int:
 
 
 def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
-    name, is_folder = str(options.benchmark), path(options.benchmark).is_dir()
+    name, is_folder = str(options.benchmark), Path(options.benchmark).expanduser().is_dir()
     if name in cl.data.BENCHMARKS or not is_folder:
         hint = f"For the folder of that name, write ./{name}" if is_folder else "There is no folder of that name."
         if options.image_size is not None or options.test:
@@ -83,7 +82,7 @@ def _benchmark(options: argparse.Namespace) -> str | cl.data.Benchmark:
             print(f"cltoolkit: taking the built-in benchmark {name}. {hint}", file=sys.stderr)
         return name
     cut = {} if options.tasks is None else {"tasks": options.tasks}
-    benchmark = cl.data.from_folder(path(name), size=options.image_size, test=options.test, **cut)
+    benchmark = cl.data.from_folder(name, size=options.image_size, test=options.test, **cut)
     print(cl.data.describe(benchmark))
     return benchmark
 
@@ -115,37 +114,3 @@ def _value(text: str) -> Any:
             pass
     is_list = "," in text or text.startswith(("[", "("))
     return [_value(part) for part in text.strip("[]()").split(",") if part] if is_list else text.strip()
-
-
-def add_commands(commands: Commands) -> None:
-    run = commands.add_parser("run", help="train one method on one benchmark")
-    sweep = commands.add_parser("sweep", help="run a grid of methods, settings and seeds")
-    study = commands.add_parser("study", help="make the runs behind the lessons and the presets again")
-    for command, action in ((run, _run), (sweep, _sweep), (study, _study)):
-        command.set_defaults(action=action)
-        add_device(command)
-
-    run.add_argument("method", help=", ".join(cl.METHODS))
-    sweep.add_argument("methods", nargs="+", help=", ".join(cl.METHODS))
-    for command in (run, sweep):
-        command.add_argument("benchmark", help=f"{', '.join(cl.data.BENCHMARKS)}, or a folder of images")
-        command.add_argument("--scale", help="quick, laptop or paper")
-        command.add_argument("--tasks", type=int, help="stop after this many; for a folder, how many to cut it into")
-        command.add_argument("--epochs", type=int)
-        command.add_argument("--class-incremental", action="store_true", help="also score without giving the task")
-        command.add_argument("--image-size", type=int, metavar="PIXELS", help="what to resize a folder's images to")
-        command.add_argument("--test", type=path, metavar="FOLDER", help="a folder's test images, if kept apart")
-        command.add_argument("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE")
-
-    run.add_argument("--seed", type=int, default=0)
-    run.add_argument("--out", type=path, metavar="FILE", help="save the result here, as JSON")
-    run.add_argument("--checkpoint", type=path, metavar="FILE", help="save here after every task, and resume from it")
-    sweep.add_argument("--seeds", type=int, nargs="+", default=[0])
-    sweep.add_argument("--vary", nargs="+", action="extend", default=[], metavar="NAME=A,B,C")
-    study.add_argument("names", nargs="*", metavar="NAME", help="leave out to list the studies")
-    study.add_argument("--benchmark", default="rotated-fashion")
-    study.add_argument("--seeds", type=int, nargs="+", help="in place of the study's own")
-    study.add_argument("--record", action="store_true", help="write into the package's own recorded runs")
-    for command in (sweep, study):
-        command.add_argument("--out", type=path, default=Path("runs"), metavar="FOLDER", help="default: runs")
-        add_workers(command)

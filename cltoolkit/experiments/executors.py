@@ -18,7 +18,7 @@ import torch
 from tqdm import tqdm
 
 from cltoolkit.checks import check_count
-from cltoolkit.devices import candidates, fault_of, gpus
+from cltoolkit.devices import candidates, fault_of, gpus, keep_freed_memory
 from cltoolkit.experiments.job import Job
 
 _WORKERS_A_CARD, _BYTES_A_WORKER = 4, 8 * 10**9  # one run cannot keep a large GPU busy, since its host sets the pace
@@ -136,6 +136,7 @@ def _usual_count(device: str) -> int:
 
 def _start_worker(threads: int) -> None:
     torch.set_num_threads(threads)
+    keep_freed_memory()
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a stopped worker would leave behind
     # A process's first optimiser loads modules for seconds, which would count towards the first run's time.
     torch.optim.SGD([torch.zeros(1, device="cpu", requires_grad=True)]).step()

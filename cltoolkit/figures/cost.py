@@ -1,4 +1,4 @@
-"""How long a figure's runs would take on this machine, and which data they need. No data is loaded for that."""
+"""How long a figure's runs would take, and which data they need. No data is loaded for that."""
 
 import math
 import time
@@ -11,14 +11,16 @@ import torch
 from cltoolkit import data
 from cltoolkit.data.catalogue import FIVE_DATASETS
 from cltoolkit.data.sources import CIFAR100, MINI_IMAGENET, DataSet
-from cltoolkit.devices import full_precision, own_random_stream
+from cltoolkit.devices import choose_device, full_precision, hardware_name, own_random_stream
 from cltoolkit.experiments import Job
+from cltoolkit.experiments.executors import own_device
 from cltoolkit.experiments.studies import timings
 from cltoolkit.figures.sources import CIFAR, CIFAR_10, FIVE, MINI, SUPER
 from cltoolkit.models import build_network
 from cltoolkit.settings import Settings
 
-_TRIAL_STEPS, _TRIAL_VALUES = 3, 64 * 3 * 32 * 32  # larger inputs come in a smaller batch, to keep the trial short
+_TRIAL_STEPS, _TRIAL_SECONDS = 3, 1.0  # a trial lasts at least this long, since its first steps are slow
+_TRIAL_VALUES = 64 * 3 * 32 * 32  # larger inputs come in a smaller batch, to keep the trial short
 _OVERHEAD = 1.15  # for validation, GRR, the memories and the tests
 _WAITING = 1.45  # our `paper` runs stop after 87 epochs, where their schedule could have ended after 60
 
@@ -30,19 +32,29 @@ class _Extent(NamedTuple):
     images: int  # to train on, in all tasks together
 
 
+def _whole(tasks: int, *sets: DataSet) -> _Extent:
+    return _Extent(sets, sets[0].content.shape, tasks, sum(each.content.counts[0] for each in sets))
+
+
 _EXTENTS = {
-    CIFAR: _Extent((CIFAR100,), (3, 32, 32), 20, 50_000),
-    CIFAR_10: _Extent((CIFAR100,), (3, 32, 32), 10, 50_000),
-    SUPER: _Extent((CIFAR100,), (3, 32, 32), 20, 50_000),
-    MINI: _Extent((MINI_IMAGENET,), (3, 84, 84), 20, 50_000),
-    f"{MINI}-small": _Extent((MINI_IMAGENET,), (3, 28, 28), 20, 15_000),
-    FIVE: _Extent(tuple(FIVE_DATASETS), (3, 32, 32), 5, 260_110),
-    f"{FIVE}-small": _Extent(tuple(FIVE_DATASETS), (3, 32, 32), 5, 15_000),
+    CIFAR: _whole(20, CIFAR100),
+    CIFAR_10: _whole(10, CIFAR100),
+    SUPER: _whole(20, CIFAR100),
+    MINI: _whole(20, MINI_IMAGENET),
+    FIVE: _whole(5, *FIVE_DATASETS),
+    f"{MINI}-small": _whole(20, MINI_IMAGENET)._replace(shape=(3, 28, 28), images=15_000),
+    f"{FIVE}-small": _whole(5, *FIVE_DATASETS)._replace(images=15_000),
 }
 
 
 def data_sets(jobs: Collection[Job]) -> list[DataSet]:
     return list(dict.fromkeys(each for job in jobs for each in _extent(job.benchmark_name).data_sets))
+
+
+def on_this_worker(jobs: Collection[Job], device: str) -> tuple[str, list[float]]:
+    """The name of the hardware that a sweep's worker would train on, and each job's seconds there."""
+    place = choose_device(own_device(device))
+    return hardware_name(place), [seconds(job, place) for job in jobs]
 
 
 def seconds(job: Job, device: torch.device) -> float:
@@ -77,8 +89,8 @@ def _seconds_an_image(settings: Settings, shape: tuple[int, ...], device: torch.
     with own_random_stream(device), full_precision(device), torch.enable_grad():
         network = build_network(settings, shape, [10]).to(device)
         noise = torch.randn(settings.batch_size, *shape, device=device)
-        optimizer, times = torch.optim.SGD(network.parameters(), 0.0), []
-        for _ in range(_TRIAL_STEPS):
+        optimizer, times = torch.optim.SGD(network.parameters(), 0.0), list[float]()
+        while len(times) < _TRIAL_STEPS or sum(times) < _TRIAL_SECONDS:
             start = time.perf_counter()
             optimizer.zero_grad()
             network(noise, 0).square().mean().backward()

@@ -1,8 +1,11 @@
 """The `cltoolkit` command, and the progress bars."""
 
 import io
+import os
+import platform
 import runpy
 import shlex
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -203,3 +206,24 @@ def test_a_notebook_gets_one_line_of_text_that_is_blank_at_the_end(monkeypatch):
     monkeypatch.setattr(IPython.display, "display", display)
     run("dualgpm")
     assert "0/3" in shown[0]["text/plain"] and shown[-1] == {"text/plain": ""}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep it")
+def test_the_command_keeps_the_memory_that_a_step_frees():
+    script = """
+import resource, torch
+from cltoolkit import cli
+def faults_of_a_step():
+    for _ in range(4):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        tensors = [torch.ones(2**22) for _ in range(12)]
+        del tensors
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+usual = faults_of_a_step()
+cli.main(["study"])
+print(usual, faults_of_a_step())
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    said = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
+    usual, kept = map(int, said.stdout.split()[-2:])
+    assert kept < 1000 < usual

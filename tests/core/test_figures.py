@@ -17,7 +17,9 @@ from PIL import Image
 
 import cltoolkit as cl
 from cltoolkit import cli, figures
+from cltoolkit.devices import hardware_name
 from cltoolkit.experiments.comparing import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
+from cltoolkit.experiments.executors import workers_for
 from cltoolkit.experiments.records import RECORDS
 from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.figures import cost, gallery, retraining
@@ -37,6 +39,7 @@ def command(monkeypatch, tmp_path, capsys):
             return cl.sweep(jobs, folder, executor=thread, **options)
 
         monkeypatch.setattr(retraining, "sweep", on_a_thread)
+        monkeypatch.setattr(retraining, "workers_for", lambda *given: workers_for(*given[:3], thread, None))
         yield lambda line: (cli.main(["figures", *shlex.split(line)]), *capsys.readouterr())
 
 
@@ -81,7 +84,7 @@ def test_without_a_run_of_gpm_it_is_derived_and_the_figure_says_so(name, three_r
     picture = figures.make(name, three_runs)
     assert picture.axes[0].lines and "GPM is derived from DualGPM" in picture.get_supxlabel()
     assert "gpm" not in [line.get_label() for axes in picture.axes for line in axes.lines]
-    missing = retraining.missing_jobs([figures.EXHIBITS[name]], three_runs, [CIFAR])[three_runs.folder]
+    missing = retraining.Missing([figures.EXHIBITS[name]], three_runs, [CIFAR]).jobs.values()
     assert ("gpm", 0) in [(job.method, job.seed) for job in missing]
 
 
@@ -131,7 +134,7 @@ def test_a_record_of_an_earlier_preset_stands_in_only_under_its_own_settings():
         (run,) = cl.recorded("api", CIFAR, "paper")
     assert "start=zero" in cl.command_for(run)
     assert "api start=zero" in figures.make("api_fig05", figures.Source("paper")).get_supxlabel()
-    (missing,) = retraining.missing_jobs([figures.EXHIBITS["api_fig05"]], figures.Source("paper"), [CIFAR]).values()
+    missing = retraining.Missing([figures.EXHIBITS["api_fig05"]], figures.Source("paper"), [CIFAR]).jobs.values()
     assert ("api", 0) in [(job.method, job.seed) for job in missing]
 
 
@@ -193,6 +196,21 @@ def test_the_cost_needs_no_data_and_leaves_no_trace(command, monkeypatch, tmp_pa
 def test_the_cost_counts_the_epochs_that_runs_really_take(benchmark):
     taken = np.mean([run.series("epochs") for run in cl.recorded("dualgpm", benchmark, "paper")])
     assert cost.expected_epochs(cl.Job("dualgpm", benchmark, "paper").configured()[1]) == pytest.approx(taken, rel=0.05)
+
+
+def test_the_cost_is_timed_by_a_worker_so_this_process_needs_no_device(monkeypatch, tmp_path):
+    monkeypatch.setattr(cost, "choose_device", lambda name: pytest.fail("the client chose a device"))
+    missing = retraining.Missing([figures.EXHIBITS["api_fig10"]], figures.Source(folder=tmp_path))
+    assert f"one after another on {hardware_name(torch.device('cpu'))}" in missing.estimate("cpu")
+
+
+def test_the_cost_knows_how_many_tasks_each_recorded_benchmark_has():
+    source = figures.Source()
+    for benchmark in figures.sources.TITLES:
+        job, (run, *_) = source.jobs(Need("gpm", benchmark))[0], source.results(Need("gpm", benchmark))
+        first = replace(job, settings={"tasks": 1})
+        whole, one = (cost.seconds(each, torch.device("cpu")) for each in (job, first))
+        assert whole / one == pytest.approx(len(run.tasks))
 
 
 def test_the_cost_grows_with_the_tasks_the_epochs_and_the_method():
@@ -276,7 +294,8 @@ def test_a_missing_data_set_is_reported_before_any_training(command, monkeypatch
 @pytest.mark.parametrize("scale", ["quick", "laptop", "paper"])
 def test_figures_share_their_runs_and_timed_ones_are_kept_apart(scale, tmp_path):
     source, chosen = figures.Source(scale, (0,), tmp_path), figures.EXHIBITS.values()
-    ordinary, timed = retraining.missing_jobs(chosen, source).values()
+    jobs = retraining.Missing(chosen, source).jobs.items()
+    ordinary, timed = ([job for path, job in jobs if path.parent == place] for place in (tmp_path, tmp_path / "timed"))
     assert len({job.name for job in ordinary}) == len(ordinary) < sum(len(each.needs(scale)) for each in chosen) / 1.5
     assert {job.scale for job in ordinary + timed} == {scale} and "fs-dgpm" in {job.method for job in timed}
 
