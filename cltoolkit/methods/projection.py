@@ -89,7 +89,7 @@ class Projection(Method):
         """Line 4, and lines 9 to 15."""
         with self.projecting(by_input=self._is_unmodified()):
             fit(self, task)
-        self.record(gradient_norm=torch.stack(self._norms).mean() if self._norms else 0.0)
+        self.record(gradient_norm=self._norm_sum / max(self._steps, 1))
 
     def trainable(self, task: TrainingTask) -> list[Any]:
         maps = [layer.input_map for layer in self.network.layers.values()]
@@ -108,7 +108,9 @@ class Projection(Method):
             for name, layer in self.network.layers.items()
             if by_input and isinstance(layer, SharedLinear) and settings.batch_size < len(layer.weight)
         }
-        self._norms: list[Tensor] = []
+        # A sum, since a small tensor kept from every step would keep the allocator from reusing the space around it.
+        self._norm_sum: Tensor | float = 0.0
+        self._steps = 0
         with stepping.projecting_inputs(self._by_input, self.memories):
             yield
 
@@ -142,7 +144,8 @@ class Projection(Method):
             gradients = {name: stepping.projected(memories[name], raw) for name, raw in gradients.items()}
             stepping.project_update(optimizer, weights, memories, self.step_scale)
         if gradients:
-            self._norms.append(reduce(torch.hypot, map(vector_norm, gradients.values())))
+            self._norm_sum += reduce(torch.hypot, map(vector_norm, gradients.values())).float()
+            self._steps += 1
 
     def step_scale(self, name: str) -> float:
         """What a layer's projected update is multiplied by."""
