@@ -1,6 +1,7 @@
 """The training loop, and the `paper` presets against the protocols of the papers and of their authors' code."""
 
 import copy
+import gc
 from dataclasses import dataclass
 
 import numpy as np
@@ -243,3 +244,21 @@ def test_the_fields_of_a_users_method_are_settings():
     usual, changed = run(Shrinking, tasks=1), run(Shrinking(), factor=0.25, tasks=1)
     assert (changed.method, changed.settings["factor"]) == ("Shrinking", 0.25)
     assert usual.series("size") == pytest.approx(2 * changed.series("size"), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", cl.METHODS)
+def test_no_tensor_is_kept_from_every_step(method, request):
+    """Even a scalar a step splits the heap: a task at `paper` scale then grows by gigabytes."""
+    trainer, counts = prepare(method, epochs=6, batch_size=4, tasks=2), []
+    gc.freeze()  # so that only the objects made from here on are listed
+    request.addfinalizer(gc.unfreeze)
+
+    def count_tensors(progress):
+        gc.collect()
+        counts.append((progress.split(",")[0], sum(type(each) is torch.Tensor for each in gc.get_objects())))
+
+    trainer.show_progress = count_tensors
+    while not trainer.finished:
+        trainer.learn_task()
+    after = dict(counts)  # of the last task and phase that trained
+    assert after["epoch 6"] <= after["epoch 3"]
