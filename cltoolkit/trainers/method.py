@@ -144,13 +144,14 @@ def fit(method: Method, task: TrainingTask, epochs: int | None = None) -> None:
 def train_epoch(method: Method, task: TrainingTask, epoch: int, optimizer: torch.optim.Optimizer) -> float:
     """One pass over the task, and its mean loss. Lines of API Algorithm 2; in SD Algorithm 3 they are 12 to 15."""
     method.network.train()
-    losses = []
+    total: Tensor | float = 0.0  # read once an epoch, so that a GPU never waits for the host in a step
+    steps = 0
     for step in method.epoch_batches(task, epoch, optimizer):  # line 10
         optimizer.zero_grad()
         loss = method.backward(*step)  # line 11
         method.step(optimizer)  # lines 12 and 13
-        losses.append(loss.detach())  # read once an epoch, so that a GPU never waits for the host in a step
-    mean_loss = float(torch.stack(losses).mean())
+        total, steps = total + loss.detach().float(), steps + 1
+    mean_loss = float(total) / steps
     if not mean_loss < _DIVERGED_LOSS:
         raise _divergence(f"the loss reached {mean_loss:.3g} in epoch {epoch}", task)
     return mean_loss

@@ -262,3 +262,17 @@ def test_no_tensor_is_kept_from_every_step(method, request):
         trainer.learn_task()
     after = dict(counts)  # of the last task and phase that trained
     assert after["epoch 6"] <= after["epoch 3"]
+
+
+def test_no_tensor_is_kept_from_the_steps_of_one_epoch(request):
+    counts = []
+
+    class Counting(cl.Method):
+        def step(self, optimizer):
+            counts.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+            super().step(optimizer)
+
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
+    prepare(Counting, batch_size=3).learn_task()
+    assert len(counts) > 5 and counts[-2] <= counts[1]
