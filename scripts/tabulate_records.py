@@ -47,17 +47,11 @@ def memory(runs: Sequence[cl.Result]) -> str:
     return f"{np.mean([run.memory.mean() for run in runs]) / 1e6:.2f}" + "†" * bool(runs[0].stored_images.any())
 
 
-def at_full_scale(job: cl.Job) -> tuple[list[cl.Result], str]:
-    """Its records, and the settings of an earlier preset that they have."""
-    made = as_recorded(job)
-    return records_of(made), " ".join(f"`{name}={value}`" for name, value in made.unlike(job).items())
-
-
 def for_newcomers() -> str:
     rows = []
     for method in ("finetune", "gpm", "dualgpm", "api", "gpm+sd"):
-        small, (large, earlier) = cl.recorded(method, CIFAR), at_full_scale(cl.Job(method, CIFAR, "paper"))
-        full = f"{ours(large)} ‡" if earlier else ours(large)
+        small, large = cl.recorded(method, CIFAR), records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
+        full = f"{ours(large)} ‡" if large and departures(large[0]) else ours(large)
         rows.append((f"`{method}`", ours(small), small[0].statistics, memory(small), full, as_published(method)))
     header = ("Method", "Ours, `laptop` scale", "Its statistics", "Its mean memory (M)", "Ours, `paper` scale")
     return table((*header, "Published"), rows)
@@ -95,12 +89,12 @@ def statistics() -> str:
 
 def at_paper_scale() -> str:
     rows = []
-    for job in (*STUDIES["headline"](SUPER), *STUDIES["headline"](CIFAR)):
-        runs, earlier = at_full_scale(job)
-        for run in runs:
-            made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
-            method, theirs = f"`{run.method}` {earlier}".strip(), as_published(run.method, run.benchmark)
-            rows.append([TITLES[run.benchmark], method, ours([run]), theirs, made])
+    for job in (*STUDIES["headline"](SUPER), *STUDIES["headline"](CIFAR), *STUDIES["zero-start"](CIFAR)):
+        (run,) = (run for run in records_of(as_recorded(job)) if run.seed == job.seed)
+        words = [run.method, *(f"{name}={value}" for name, value in departures(run).items())]
+        made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
+        method, theirs = " ".join(f"`{word}`" for word in words), as_published(run.method, run.benchmark)
+        rows.append([TITLES[run.benchmark], method, ours([run]), theirs, made])
     return table(("Benchmark", "Method", "ACC / BWT", "Published", "Seed and machine"), rows)
 
 

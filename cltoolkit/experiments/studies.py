@@ -135,8 +135,10 @@ def _over_the_plane(benchmark: str) -> list[Job]:
 
 
 def _headline(benchmark: str) -> list[Job]:
-    methods = ["dualgpm", "api"] if benchmark == "cifar100-sup" else ["dualgpm", "api", "gpm+sd"]  # as the papers have
-    return [Job(method, benchmark, "paper", settings=authors_choices(method, benchmark)) for method in methods]
+    runs = [("dualgpm", 0), ("gpm+sd", 0), ("dualgpm", 1), ("api", 1)]
+    if benchmark == "cifar100-sup":  # SD's paper does not have it
+        runs = [("dualgpm", 0), ("api", 0)]
+    return [Job(method, benchmark, "paper", seed, authors_choices(method, benchmark)) for method, seed in runs]
 
 
 def _rates(benchmark: str) -> list[Job]:
@@ -236,7 +238,14 @@ STUDIES = {
         "One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8).",
         _runs("rcl den apd ccll rkr dualgpm api"),
     ),
-    "headline": Study("The papers' own methods at `paper` scale, with one seed. Each takes hours on a CPU.", _headline),
+    "headline": Study(
+        "The papers' own methods at `paper` scale, each beside DualGPM with its seed. A run takes hours on a CPU.",
+        _headline,
+    ),
+    "zero-start": Study(
+        "API at `paper` scale with the start and the rounding of the smaller scales, in place of its authors'.",
+        _runs("api", scale="paper", start="zero", rounding="nearest"),
+    ),
     "sd-readings": Study(
         "Two open choices of SD under history='sum', in the full-size network with the short `laptop` schedule.",
         _runs("dualgpm", **_SHORT),

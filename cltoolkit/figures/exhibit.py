@@ -35,7 +35,14 @@ class Exhibit:
         return f"{paper.upper()} {'Fig.' if self.is_figure else 'Table'} {number}" if rest else paper.title()
 
     def find(self, source: Source) -> Found:
-        return {key: source.runs(need, self.name) for key, need in self.needs(source.scale).items()}
+        """A figure sets lines side by side, so on each benchmark it takes the seeds that they share, if any."""
+        found = {key: source.runs(need, self.name) for key, need in self.needs(source.scale).items()}
+        for place in {runs.place for runs in found.values() if runs and self.is_figure}:
+            here = [runs for runs in found.values() if runs and runs.place == place]
+            if shared := {pair[0].seed for pair in paired(*here)}:
+                for runs in here:
+                    runs[:] = [run for run in runs if run.seed in shared]
+        return found
 
     def make(self, source: Source | None = None) -> Picture | Table:
         """The figure or table, from the shipped `laptop` records unless `source` says otherwise."""

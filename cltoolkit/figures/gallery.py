@@ -68,9 +68,9 @@ _AT_PAPER_SCALE = {
     "api_fig05": "DualGPM's and API's stores both turn and end far below GPM's, as the paper found.",
     "api_fig07": "On CIFAR100-sup, which the paper does not draw, its widest layer is only a third protected, so "
     "DualGPM saves little and API keeps more than GPM.",
-    "api_fig08": "DualGPM and API turn down in each layer once it is half protected, as the paper found.",
-    "api_fig10": "Both measures fall, and API's AGRR stays above GPM's, as the paper found, but its steps are larger "
-    "only on most tasks.",
+    "api_fig08": "DualGPM turns down in each layer once it is half protected, as the paper found, and so does API "
+    "except in layer 3, where its new channels keep it level for most of the stream.",
+    "api_fig10": "Both measures fall, and API stays above GPM from task 2 on, as the paper found.",
     "sd_fig06": "SD protects fewer directions, as the paper found, but these two runs differ from task 1 on, so they "
     "say nothing about its gain.",
 }

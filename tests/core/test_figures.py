@@ -21,7 +21,6 @@ from cltoolkit.devices import hardware_name
 from cltoolkit.experiments.comparing import FAILS, HOLDS, ONE_SEED, UNCLEAR, UNPAIRED, Effect, paired
 from cltoolkit.experiments.executors import workers_for
 from cltoolkit.experiments.records import RECORDS
-from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.figures import cost, gallery, retraining
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import Need, Runs, as_gpm
@@ -73,9 +72,9 @@ def test_gpm_derived_from_dualgpm_stores_what_a_run_of_gpm_does():
 
 @pytest.fixture
 def three_runs(tmp_path):
-    """A folder of laptop records, filed as the one-seed headline runs at `paper` scale."""
-    for job in STUDIES["headline"](CIFAR):
-        cl.recorded(job.method, CIFAR)[0].save(tmp_path / f"{job.name}.json")
+    """A folder of laptop records, filed as one seed of the papers' methods at `paper` scale."""
+    for method in ("dualgpm", "api", "gpm+sd"):
+        cl.recorded(method, CIFAR)[0].save(tmp_path / f"{cl.Job(method, CIFAR, 'paper').name}.json")
     return figures.Source("paper", folder=tmp_path)
 
 
@@ -86,6 +85,14 @@ def test_without_a_run_of_gpm_it_is_derived_and_the_figure_says_so(name, three_r
     assert "gpm" not in [line.get_label() for axes in picture.axes for line in axes.lines]
     missing = retraining.Missing([figures.EXHIBITS[name]], three_runs, [CIFAR]).jobs.values()
     assert ("gpm", 0) in [(job.method, job.seed) for job in missing]
+
+
+def test_a_figure_leaves_out_a_seed_that_only_some_of_its_lines_have(three_runs):
+    first, second, _ = cl.recorded("dualgpm", CIFAR)
+    second.save(three_runs.folder / f"{cl.Job('dualgpm', CIFAR, 'paper', 1).name}.json")
+    picture = figures.make("api_fig05", three_runs)
+    lines = {line.get_label(): line.get_ydata() for line in picture.axes[1].lines}
+    assert lines["dualgpm"] == pytest.approx(first.memory / 1e6) and ", 1 seed;" in picture.get_supxlabel()
 
 
 def test_one_seed_gets_its_number_and_no_verdict_and_dualgpm_is_never_compared_with_itself(three_runs):
@@ -130,12 +137,17 @@ def test_a_table_says_how_each_row_was_tested():
 
 
 def test_a_record_of_an_earlier_preset_stands_in_only_under_its_own_settings():
-    with pytest.warns(UserWarning, match="no record under today's preset.*start='zero'"):
-        (run,) = cl.recorded("api", CIFAR, "paper")
-    assert "start=zero" in cl.command_for(run)
-    assert "api start=zero" in figures.make("api_fig05", figures.Source("paper")).get_supxlabel()
-    missing = retraining.Missing([figures.EXHIBITS["api_fig05"]], figures.Source("paper"), [CIFAR]).jobs.values()
-    assert ("api", 0) in [(job.method, job.seed) for job in missing]
+    with pytest.warns(UserWarning, match="no record under today's preset.*history='sum'"):
+        (run,) = cl.recorded("gpm+sd", CIFAR, "paper")
+    assert "history=sum" in cl.command_for(run)
+    assert "gpm+sd history=sum" in figures.make("sd_fig06", figures.Source("paper")).get_supxlabel()
+    missing = retraining.Missing([figures.EXHIBITS["sd_fig06"]], figures.Source("paper"), [CIFAR]).jobs.values()
+    assert ("gpm+sd", 0) in [(job.method, job.seed) for job in missing]
+
+
+def test_a_record_of_todays_preset_replaces_one_of_an_earlier_preset():
+    assert {run.settings["start"] for run in cl.recorded("api", CIFAR, "paper")} == {"authors"}
+    assert "earlier preset" not in figures.make("api_fig05", figures.Source("paper")).get_supxlabel()
 
 
 def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():
