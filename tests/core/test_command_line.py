@@ -211,19 +211,21 @@ def test_a_notebook_gets_one_line_of_text_that_is_blank_at_the_end(monkeypatch):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep it")
 def test_the_command_keeps_the_memory_that_a_step_frees():
     script = """
-import resource, torch
+import pathlib, resource, torch
 from cltoolkit import cli
-def faults_of_a_step():
-    for _ in range(4):
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        tensors = [torch.ones(2**22) for _ in range(12)]
-        del tensors
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-usual = faults_of_a_step()
+def resident_megabytes():
+    return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() // 2**20
+def returned_by_a_step():
+    tensors = [torch.ones(2**22) for _ in range(12)]  # 192 MB
+    held = resident_megabytes()
+    del tensors
+    return held - resident_megabytes()
+before = returned_by_a_step()
 cli.main(["study"])
-print(usual, faults_of_a_step())
+print(before, returned_by_a_step())
 """
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    # Left to itself, glibc moves this threshold, and what it returns then depends on how the heap happens to lie.
+    environment = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(2**20), "LD_PRELOAD": ""}
     said = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
-    usual, kept = map(int, said.stdout.split()[-2:])
-    assert kept < 1000 < usual
+    before, after = map(int, said.stdout.split()[-2:])
+    assert after < 20 and before > 170
