@@ -14,7 +14,7 @@ import numpy as np
 import cltoolkit as cl
 from cltoolkit.experiments.comparing import Effect, paired
 from cltoolkit.experiments.records import as_recorded, departures, records_of
-from cltoolkit.experiments.studies import BASES, CANDIDATES, SHARPNESS, STUDIES
+from cltoolkit.experiments.studies import BASES, CANDIDATES, SHARPNESS
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
 from cltoolkit.figures.sources import CIFAR, SUPER, TITLES, Source
@@ -89,8 +89,7 @@ def statistics() -> str:
 
 def at_paper_scale() -> str:
     rows = []
-    for job in (*STUDIES["headline"](SUPER), *STUDIES["headline"](CIFAR), *STUDIES["zero-start"](CIFAR)):
-        (run,) = (run for run in records_of(as_recorded(job)) if run.seed == job.seed)
+    for run in (*cl.study("headline", SUPER), *cl.study("headline", CIFAR), *cl.study("zero-start", CIFAR)):
         words = [run.method, *(f"{name}={value}" for name, value in departures(run).items())]
         made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
         method, theirs = " ".join(f"`{word}`" for word in words), as_published(run.method, run.benchmark)

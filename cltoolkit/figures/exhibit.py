@@ -38,10 +38,9 @@ class Exhibit:
         """A figure sets lines side by side, so on each benchmark it takes the seeds that they share, if any."""
         found = {key: source.runs(need, self.name) for key, need in self.needs(source.scale).items()}
         for place in {runs.place for runs in found.values() if runs and self.is_figure}:
-            here = [runs for runs in found.values() if runs and runs.place == place]
-            if shared := {pair[0].seed for pair in paired(*here)}:
-                for runs in here:
-                    runs[:] = [run for run in runs if run.seed in shared]
+            here = {key: runs for key, runs in found.items() if runs and runs.place == place}
+            if shared := {pair[0].seed for pair in paired(*here.values())}:
+                found |= {key: runs.with_seeds(shared) for key, runs in here.items()}
         return found
 
     def make(self, source: Source | None = None) -> Picture | Table:

@@ -79,6 +79,9 @@ class Runs(list[Result]):
     def derived(self) -> bool:
         return any(run.origin == DERIVED for run in self)
 
+    def with_seeds(self, seeds: set[int]) -> "Runs":
+        return Runs((run for run in self if run.seed in seeds), self.scale, self.place, self.command, self.earlier)
+
 
 @dataclass(frozen=True)
 class Source:
