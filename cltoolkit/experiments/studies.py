@@ -169,6 +169,10 @@ STUDIES = {
         "DualGPM, API and fine-tuning (API Fig. 4, 5 and 10).", _runs("dualgpm api", seeds=SEEDS), _runs("finetune")
     ),
     "epsilon": Study("DualGPM's first tasks at a constant ε (API Fig. 3 and 11).", _over_epsilon),
+    "paper-epsilon": Study(
+        "The same at `paper` scale, over the paper's own values of ε. A run takes most of an hour on one core.",
+        _runs("dualgpm", scale="paper", vary={"epsilon": PAPER_EPSILONS}, ramp=0.0, tasks=PAPER_EPSILON_TASKS),
+    ),
     "retention": Study(
         "GRR in all three definitions, and each layer's spectrum on the first task.",
         _first_ten("dualgpm", measure=("grr_sample", "grr_squared", "spectrum")),

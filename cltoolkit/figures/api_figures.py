@@ -42,6 +42,8 @@ def _against_agrr(found: Found, tasks: Sequence[int]) -> Picture:
                 axes.plot(agrr, values, marker, color=colour, markersize=6, label=f"ε = {epsilon:g}")
                 axes.fill_between([min(agrr), max(agrr)], min(values), max(values), color=colour, alpha=0.2, lw=0)
             axes.set(xlabel="AGRR", ylabel="mean projected gradient norm" if name == "gradient" else "accuracy (%)")
+            if name == "gradient":  # from zero, or a change of a few per cent would look like a steep trend
+                axes.set_ylim(0, 1.1 * axes.dataLim.ymax)
     legend(figure)
     return figure
 

@@ -63,6 +63,8 @@ _AT_LAPTOP_SCALE = {
     "than the paper's.",
 }
 _AT_PAPER_SCALE = {
+    "api_fig03": "The accuracy rises with AGRR, as the paper found, but the steps do not: over these long runs a "
+    "network with less room keeps a higher loss, and so probably a longer raw gradient.",
     "api_fig04": "API leads DualGPM on most tasks, and by more on the later ones, as the paper found, but this is one "
     "pair of runs.",
     "api_fig05": "DualGPM's and API's stores both turn and end far below GPM's, as the paper found.",
@@ -71,6 +73,8 @@ _AT_PAPER_SCALE = {
     "api_fig08": "DualGPM turns down in each layer once it is half protected, as the paper found, and so does API "
     "except in layer 3, where its new channels keep it level for most of the stream.",
     "api_fig10": "Both measures fall, and API stays above GPM from task 2 on, as the paper found.",
+    "api_fig11": "The accuracy rises with AGRR on each task, as the paper found, though with more scatter than on "
+    "task 2, and the steps again stay about level.",
     "sd_fig06": "SD protects fewer directions, as the paper found, but these two runs differ from task 1 on, so they "
     "say nothing about its gain.",
 }
