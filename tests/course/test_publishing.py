@@ -148,7 +148,8 @@ def test_the_site_is_whole_and_stands_alone(tmp_path):
         plain = re.sub(r"</?span(?: class=.\w+.)?>", "", pages[site / "notebooks" / f"{name}.html"])  # for speed
         page = BeautifulSoup(plain, "html.parser")
         shown = [(site / "notebooks" / image["src"]).read_bytes() for image in page.select(".cell_output img")]
-        assert list(map(hash, shown)) == list(map(hash, pixels(figures(notebook)))), name  # bytes take minutes to diff
+        same = shown == pixels(figures(notebook))  # outside the assert, where pytest would diff the bytes for minutes
+        assert same, name
         assert len(page.select(".still")) == len(stills(notebook)) > 0
         folded = [squeezed(code.get_text()) for code in page.select("details:not([open]) pre")]
         assert all(squeezed(each) in folded for each in solutions(notebook))
