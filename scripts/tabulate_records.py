@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 import cltoolkit as cl
+from cltoolkit.checks import counted
 from cltoolkit.experiments.comparing import Effect, paired
-from cltoolkit.experiments.records import as_recorded, departures, records_of
+from cltoolkit.experiments.records import departures, records_of
 from cltoolkit.experiments.studies import BASES, CANDIDATES, SHARPNESS
 from cltoolkit.figures.needs import plain
 from cltoolkit.figures.published import published_table
@@ -50,9 +51,8 @@ def memory(runs: Sequence[cl.Result]) -> str:
 def for_newcomers() -> str:
     rows = []
     for method in ("finetune", "gpm", "dualgpm", "api", "gpm+sd"):
-        small, large = cl.recorded(method, CIFAR), records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
-        full = f"{ours(large)} ‡" if large and departures(large[0]) else ours(large)
-        rows.append((f"`{method}`", ours(small), small[0].statistics, memory(small), full, as_published(method)))
+        small, large = cl.recorded(method, CIFAR), records_of(cl.Job(method, CIFAR, "paper"))
+        rows.append((f"`{method}`", ours(small), small[0].statistics, memory(small), ours(large), as_published(method)))
     header = ("Method", "Ours, `laptop` scale", "Its statistics", "Its mean memory (M)", "Ours, `paper` scale")
     return table((*header, "Published"), rows)
 
@@ -89,8 +89,9 @@ def statistics() -> str:
 
 def at_paper_scale() -> str:
     rows = []
-    for run in (*cl.study("headline", SUPER), *cl.study("headline", CIFAR), *cl.study("zero-start", CIFAR)):
-        words = [run.method, *(f"{name}={value}" for name, value in departures(run).items())]
+    studies = [("headline", SUPER), ("headline", CIFAR), ("zero-start", CIFAR), ("summed-history", CIFAR)]
+    for run in (run for study in studies for run in cl.study(*study)):
+        words = [run.method, *(f"{name}={value}" for name, value in departures(run).items() if name != "measure")]
         made = f"{run.seed}; {run.seconds / 3600:.1f} h on {_machine(run.provenance)}"
         method, theirs = " ".join(f"`{word}`" for word in words), as_published(run.method, run.benchmark)
         rows.append([TITLES[run.benchmark], method, ours([run]), theirs, made])
@@ -98,8 +99,9 @@ def at_paper_scale() -> str:
 
 
 def _machine(provenance: Mapping[str, Any]) -> str:
-    threads = provenance["threads"]
-    return provenance["hardware"] + f" ({threads} thread{'s' * (threads > 1)})" * (provenance["device"] == "cpu")
+    counts = dict.fromkeys(part["threads"] for part in (*provenance.get("earlier", ()), provenance))
+    threads = ", then ".join(counted(count, "thread") for count in counts)
+    return provenance["hardware"] + f" ({threads})" * (provenance["device"] == "cpu")
 
 
 def sizes() -> str:

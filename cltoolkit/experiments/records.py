@@ -1,12 +1,10 @@
 """The recorded runs that ship with the package."""
 
-import warnings
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cltoolkit import migrate
 from cltoolkit.checks import check_name
 from cltoolkit.data import BENCHMARKS
 from cltoolkit.experiments.job import Job
@@ -20,31 +18,11 @@ SEEDS = (0, 1, 2)
 def recorded(method: str, benchmark: str, scale: str | None = None, **settings: Any) -> list[Result]:
     """The shipped results of `cl.run` with these arguments, for seeds 0 to 2. `cl.study` has any others."""
     job = Job(method, benchmark, scale, settings=settings)
-    if found := [result for result in newest_records(job) if result.seed in SEEDS]:  # so that methods' runs line up
+    if found := [result for result in records_of(job) if result.seed in SEEDS]:  # so that methods' runs line up
         return found
     others = sorted({str(departures(result) or "the preset") for result in _shelf(job)})
     known = f" Recorded for this method and benchmark: {'; '.join(others)}." if others else ""
     raise LookupError(f"There is no such recorded run. To make it, use: {job.command}.{known}")
-
-
-def newest_records(job: Job) -> list[Result]:
-    """`records_of` the job, or else, with a warning, those that were made under an earlier preset."""
-    if (shipped := as_recorded(job)) is not job:
-        kept = ", ".join(f"{name}={value!r}" for name, value in shipped.unlike(job).items())
-        warnings.warn(
-            f"{job.method_name} has no record under today's preset. These runs have {kept}. "
-            f"To make today's, use: {job.command}",
-            stacklevel=3,
-        )
-    return records_of(shipped)
-
-
-def as_recorded(job: Job, folder: Path | None = None) -> Job:
-    """The job, or if only an earlier preset of it has records, the job with that preset."""
-    for earlier in () if records_of(job, folder) else job.as_released():
-        if any(migrate.is_earlier(result.provenance) for result in records_of(earlier, folder)):
-            return earlier
-    return job
 
 
 def records_of(job: Job, folder: Path | None = None) -> list[Result]:

@@ -10,7 +10,7 @@ from typing import Any
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import BASELINES, FAMILIES, NAMED, PROTOCOLS, SLOW, choose_scale
-from cltoolkit.experiments.records import SEEDS, newest_records
+from cltoolkit.experiments.records import SEEDS, records_of
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
@@ -135,7 +135,7 @@ def _over_the_plane(benchmark: str) -> list[Job]:
 
 
 def _headline(benchmark: str) -> list[Job]:
-    runs = [("dualgpm", 0), ("gpm+sd", 0), ("dualgpm", 1), ("api", 1)]
+    runs = [("dualgpm", 0), ("dualgpm", 1), ("api", 1), ("gpm+sd", 2)]
     if benchmark == "cifar100-sup":  # SD's paper does not have it
         runs = [("dualgpm", 0), ("api", 0)]
     return [Job(method, benchmark, "paper", seed, authors_choices(method, benchmark)) for method, seed in runs]
@@ -242,13 +242,13 @@ STUDIES = {
         "One seed of five other methods that grow, beside DualGPM and API (API Tables 2 and 8).",
         _runs("rcl den apd ccll rkr dualgpm api"),
     ),
-    "headline": Study(
-        "The papers' own methods at `paper` scale, each beside DualGPM with its seed. A run takes hours on a CPU.",
-        _headline,
-    ),
+    "headline": Study("The papers' own methods at `paper` scale. A run takes hours on a CPU.", _headline),
     "zero-start": Study(
         "API at `paper` scale with the start and the rounding of the smaller scales, in place of its authors'.",
         _runs("api", scale="paper", start="zero", rounding="nearest"),
+    ),
+    "summed-history": Study(
+        "GPM+SD at `paper` scale with the printed sum as its history.", _runs("gpm+sd", scale="paper", history="sum")
     ),
     "sd-readings": Study(
         "Two open choices of SD under history='sum', in the full-size network with the short `laptop` schedule.",
@@ -289,7 +289,7 @@ def study(name: str, benchmark: str) -> list[Result]:
     check_name("study", name, STUDIES)
     results = []
     for job in STUDIES[name](benchmark):
-        found = [result for result in newest_records(job) if result.seed == job.seed]
+        found = [result for result in records_of(job) if result.seed == job.seed]
         if not found:
             command = f"cltoolkit study {name} --benchmark {benchmark}"
             raise LookupError(

@@ -75,8 +75,9 @@ _AT_PAPER_SCALE = {
     "api_fig10": "Both measures fall, and API stays above GPM from task 2 on, as the paper found.",
     "api_fig11": "The accuracy rises with AGRR on each task, as the paper found, though with more scatter than on "
     "task 2, and the steps again stay about level.",
-    "sd_fig06": "SD protects fewer directions, as the paper found, but these two runs differ from task 1 on, so they "
-    "say nothing about its gain.",
+    "sd_fig05": "Every line lies far above 1, as the paper found, and here all layers still have an R at the end.",
+    "sd_fig06": "SD protects fewer directions and ends more accurate, as the paper found, but it forgets more, which "
+    "is the opposite, and with no seed in common neither gap in accuracy is settled.",
 }
 FINDINGS = {"laptop": _AT_LAPTOP_SCALE, "paper": _AT_PAPER_SCALE}
 

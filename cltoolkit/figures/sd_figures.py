@@ -49,7 +49,7 @@ def leak(found: Found) -> Picture:
 @exhibit(
     "sd_fig05",
     "Interference of a step in I, over that of a step in R",
-    "Every line should lie above 1. A line ends where its layer has no R left.",
+    "Every line should lie above 1. A line stops where its layer has no R.",
     interfering,
 )
 def interference(found: Found) -> Picture:

@@ -11,7 +11,7 @@ from cltoolkit.checks import check_count, check_name, counted
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.filing import files_named, free_name, numbered_names, released_files
 from cltoolkit.experiments.presets import SCALES
-from cltoolkit.experiments.records import RECORDS, SEEDS, as_recorded, records_of
+from cltoolkit.experiments.records import RECORDS, SEEDS, records_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.migrate import CHANGED_PROTOCOLS
 from cltoolkit.results import Result, load_result
@@ -138,9 +138,7 @@ class Source:
         return self.folder / TIMED if need.timed else self.folder
 
     def results(self, need: Need) -> list[Result]:
-        return self._results(self.jobs(need), self.folder_for(need))
-
-    def _results(self, jobs: list[Job], folder: Path) -> list[Result]:
+        jobs, folder = self.jobs(need), self.folder_for(need)
         if self.folder == RECORDS:
             return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
         return [load_result(path) for job in jobs if (path := _newest(job, folder))]
@@ -154,10 +152,7 @@ class Source:
 
     def runs(self, need: Need, exhibit: str) -> Runs:
         """The need's results, or those that may stand in for them, as an exhibit of this name is given them."""
-        jobs, folder = self.jobs(need), self.folder_for(need)
-        if self.folder == RECORDS:
-            jobs = [as_recorded(jobs[0], folder), *jobs[1:]]
-        results = self._results(jobs, folder)
+        jobs, results = self.jobs(need), self.results(need)
         if need.derivable and not results:
             results = [as_gpm(run) for run in self.results(replace(need, method="dualgpm"))]
         asked = {*need.settings, "tasks", "epochs", *authors_choices(need.method, need.benchmark)}

@@ -136,18 +136,20 @@ def test_a_table_says_how_each_row_was_tested():
     assert (tested["ewc"], tested["api"]) == ("batch", "stored")
 
 
-def test_a_record_of_an_earlier_preset_stands_in_only_under_its_own_settings():
-    with pytest.warns(UserWarning, match="no record under today's preset.*history='sum'"):
-        (run,) = cl.recorded("gpm+sd", CIFAR, "paper")
-    assert "history=sum" in cl.command_for(run)
-    assert "gpm+sd history=sum" in figures.make("sd_fig06", figures.Source("paper")).get_supxlabel()
-    missing = retraining.Missing([figures.EXHIBITS["sd_fig06"]], figures.Source("paper"), [CIFAR]).jobs.values()
-    assert ("gpm+sd", 0) in [(job.method, job.seed) for job in missing]
+def test_a_figure_whose_lines_share_no_seed_says_so(three_runs):
+    assert "share no seed" not in figures.make("sd_fig06", three_runs).get_supxlabel()
+    (three_runs.folder / f"{cl.Job('gpm+sd', CIFAR, 'paper').name}.json").unlink()
+    cl.recorded("gpm+sd", CIFAR)[1].save(three_runs.folder / f"{cl.Job('gpm+sd', CIFAR, 'paper', 1).name}.json")
+    assert "share no seed" in figures.make("sd_fig06", three_runs).get_supxlabel()
+    assert {row[0]: row[-1] for row in figures.make("scoreboard", three_runs).rows}["SD helps GPM"] == UNPAIRED
 
 
-def test_a_record_of_todays_preset_replaces_one_of_an_earlier_preset():
-    assert {run.settings["start"] for run in cl.recorded("api", CIFAR, "paper")} == {"authors"}
-    assert "earlier preset" not in figures.make("api_fig05", figures.Source("paper")).get_supxlabel()
+def test_a_figure_names_the_earlier_preset_that_a_folder_was_begun_under(tmp_path):
+    (run,) = cl.study("summed-history", CIFAR)
+    run.save(tmp_path / f"{cl.Job('gpm+sd', CIFAR, 'paper', settings={'history': 'sum'}).name}.json")
+    cl.recorded("dualgpm", CIFAR, "paper")[0].save(tmp_path / f"{cl.Job('dualgpm', CIFAR, 'paper').name}.json")
+    picture = figures.make("sd_fig06", figures.Source("paper", folder=tmp_path))
+    assert "earlier preset: gpm+sd history=sum" in picture.get_supxlabel()
 
 
 def test_the_scoreboard_has_the_paper_scale_records_on_rows_of_their_own():

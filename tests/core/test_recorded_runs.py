@@ -10,7 +10,7 @@ import pytest
 import cltoolkit as cl
 from cltoolkit import cli, figures
 from cltoolkit.experiments.presets import BASELINES
-from cltoolkit.experiments.records import RECORDS, as_recorded, records_of
+from cltoolkit.experiments.records import RECORDS, records_of
 from cltoolkit.experiments.studies import FORGETFUL, STUDIES
 from cltoolkit.figures.published import published
 from cltoolkit.figures.sources import TIMED
@@ -38,16 +38,16 @@ def mean(method, score):
 
 
 def test_the_records_are_the_studies_and_what_the_figures_show():
-    declared = {f"{as_recorded(job).name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
+    declared = {f"{job.name}.json" for name, benchmark in SHIPPED for job in STUDIES[name](benchmark)}
     shown = {
-        f"{as_recorded(job).name}.json"
+        f"{job.name}.json"
         for source in (figures.Source("laptop"), figures.Source("paper"))
         for each in figures.EXHIBITS.values()
         for need in each.needs(source.scale).values()
         for job in source.jobs(need)
     }
     shipped = {path.name for path in RECORDS.glob("*.json")}
-    assert declared <= shipped <= declared | shown
+    assert shipped <= declared | shown
     for name in shipped - declared:
         run = cl.load_result(RECORDS / name)
         assert len(run.tasks) == (run.settings["tasks"] or run.provenance["benchmark_tasks"])
@@ -58,9 +58,7 @@ def test_the_records_are_the_studies_and_what_the_figures_show():
 def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine():
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values() if need.timed]
     jobs = [job for need in needs for job in figures.Source().jobs(need)]
-    assert {path.name for path in (RECORDS / TIMED).iterdir()} == {
-        f"{as_recorded(job, RECORDS / TIMED).name}.json" for job in jobs
-    }
+    assert {path.name for path in (RECORDS / TIMED).iterdir()} == {f"{job.name}.json" for job in jobs}
     runs = [cl.load_result(path) for path in (RECORDS / TIMED).iterdir()]
     ((_, commit),) = {(run.provenance["hardware"], run.provenance["commit"]) for run in runs}
     assert "+changes" not in commit
@@ -102,6 +100,13 @@ def test_a_records_command_makes_it_again(tmp_path):
     assert np.abs(again.grr - record.grr[:4]).max() < 0.03
 
 
+def test_recording_a_study_skips_a_run_whose_record_measured_more(monkeypatch):
+    asked = []
+    monkeypatch.setattr(cli.training, "_run_jobs", lambda jobs, options: asked.extend(jobs) or 0)
+    assert cli.main(["study", "headline", "--benchmark", CIFAR, "--seeds", "2", "7", "--record"]) == 0
+    assert [job.seed for job in asked if job.method == "gpm+sd"] == [7]
+
+
 def test_a_run_that_is_not_recorded_gives_the_command_that_makes_it():
     with pytest.raises(LookupError, match=r"cltoolkit run api split-cifar100 .*rho=0\.123"):
         cl.recorded("api", CIFAR, rho=0.123)
@@ -126,13 +131,19 @@ def test_laptop_api_beats_dualgpm_without_forgetting():
     assert mean("api", "bwt") > -1.5
 
 
-@pytest.mark.parametrize("method", ["dualgpm", "api"])  # gpm+sd is not: docs/results.md has its gap
+@pytest.mark.parametrize("method", ["dualgpm", "api"])
 def test_at_paper_scale_split_cifar_is_near_the_published_numbers(method):
-    runs = records_of(as_recorded(cl.Job(method, CIFAR, "paper")))
+    runs = records_of(cl.Job(method, CIFAR, "paper"))
     acc, bwt, memory = np.mean([(run.acc, run.bwt, run.memory.mean() / 1e6) for run in runs], axis=0)
     assert acc > published("api", 1, method, "acc") - 1.5
     assert bwt == pytest.approx(published("api", 1, method, "bwt"), abs=1)
     assert memory == pytest.approx(published("api", 9, method, "mean_memory"), rel=0.15)
+
+
+def test_at_paper_scale_so_is_gpm_with_sd():
+    acc, bwt = np.mean([(run.acc, run.bwt) for run in cl.recorded("gpm+sd", CIFAR, "paper")], axis=0)
+    assert acc > published("sd", 1, "gpm+sd", "acc") - 1.5
+    assert bwt == pytest.approx(published("sd", 1, "gpm+sd", "bwt"), abs=1)
 
 
 def test_sd_stores_about_what_its_base_does_and_adam_nscl_protects_less_with_it():
