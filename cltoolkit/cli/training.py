@@ -9,7 +9,7 @@ from typing import Any
 
 import cltoolkit as cl
 from cltoolkit.checks import check_name
-from cltoolkit.experiments.records import RECORDS, records_of
+from cltoolkit.experiments.records import RECORDS, record_of
 from cltoolkit.experiments.studies import STUDIES
 from cltoolkit.storage import check_writable
 
@@ -49,7 +49,7 @@ def study_command(options: argparse.Namespace) -> int:
     if options.seeds:
         jobs = [replace(job, seed=seed) for seed in options.seeds for job in jobs]  # a sweep makes each once
     if options.record:  # a record stays valid when the code moves on, and a sweep would make it again
-        jobs = [job for job in jobs if job.seed not in {run.seed for run in records_of(job)}]
+        jobs = [job for job in jobs if not record_of(job)]
     return _run_jobs(jobs, options)
 
 

@@ -40,6 +40,11 @@ def records_of(job: Job, folder: Path | None = None) -> list[Result]:
     return [by_seed[seed] for seed in sorted(by_seed)]
 
 
+def record_of(job: Job, folder: Path | None = None) -> Result | None:
+    """The one of `records_of(job)` that has the job's seed."""
+    return next((result for result in records_of(job, folder) if result.seed == job.seed), None)
+
+
 def departures(result: Result) -> dict[str, Any]:
     """The settings in which a run of a named method departs from today's preset."""
     check_name("method", result.method, METHODS)

@@ -10,7 +10,7 @@ from typing import Any
 from cltoolkit.checks import check_name
 from cltoolkit.experiments.job import Job
 from cltoolkit.experiments.presets import BASELINES, FAMILIES, NAMED, PROTOCOLS, SLOW, choose_scale
-from cltoolkit.experiments.records import SEEDS, records_of
+from cltoolkit.experiments.records import SEEDS, record_of
 from cltoolkit.experiments.sweeps import grid
 from cltoolkit.results import Result
 
@@ -289,14 +289,13 @@ def study(name: str, benchmark: str) -> list[Result]:
     check_name("study", name, STUDIES)
     results = []
     for job in STUDIES[name](benchmark):
-        found = [result for result in records_of(job) if result.seed == job.seed]
-        if not found:
+        if not (found := record_of(job)):
             command = f"cltoolkit study {name} --benchmark {benchmark}"
             raise LookupError(
                 f"The study {name!r} is not recorded on {benchmark!r}: it lacks {job.method_name}, seed {job.seed}. "
                 f"To run it, use: {command}"
             )
-        results += found
+        results.append(found)
     return results
 
 

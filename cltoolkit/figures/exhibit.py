@@ -76,10 +76,11 @@ class Exhibit:
             here = {key: runs for key, runs in found.items() if runs and runs.place == place}
             if earlier := dict.fromkeys(runs.earlier for runs in here.values() if runs.earlier):
                 yield f"{place} was run under an earlier preset: {'; '.join(earlier)}."
-            compared = [runs for key, runs in here.items() if not needs[key].timed]
-            if compared and not paired(*compared):
+            if not (compared := [runs for key, runs in here.items() if not needs[key].timed]):
+                continue
+            if not (pairs := paired(*compared)):
                 yield f"No pair on {place}: the lines share no seed, so a gap between them may be luck."
-            elif compared and (gap := head_start(paired(*compared))):
+            elif gap := head_start(pairs):
                 yield f"No true pair on {place}: the runs differ by {gap:.1f} points on task 1, before any method acts."
 
 

@@ -11,7 +11,7 @@ from cltoolkit.checks import check_count, check_name, counted
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.filing import files_named, free_name, numbered_names, released_files
 from cltoolkit.experiments.presets import SCALES
-from cltoolkit.experiments.records import RECORDS, SEEDS, records_of
+from cltoolkit.experiments.records import RECORDS, SEEDS, record_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.migrate import CHANGED_PROTOCOLS
 from cltoolkit.results import Result, load_result
@@ -138,21 +138,24 @@ class Source:
         return self.folder / TIMED if need.timed else self.folder
 
     def results(self, need: Need) -> list[Result]:
-        jobs, folder = self.jobs(need), self.folder_for(need)
+        return self._results(self.jobs(need), self.folder_for(need))
+
+    def _results(self, jobs: list[Job], folder: Path) -> list[Result]:
         if self.folder == RECORDS:
-            return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
+            return [result for job in jobs if (result := record_of(job, folder))]
         return [load_result(path) for job in jobs if (path := _newest(job, folder))]
 
     def missing(self, need: Need) -> list[Job]:
         """The need's jobs that `--retrain` makes. In the user's folder, that includes those of code since edited."""
         jobs, folder = self.jobs(need), self.folder_for(need)
         if self.folder == RECORDS:
-            return [job for job in jobs if job.seed not in {result.seed for result in self.results(need)}]
+            return [job for job in jobs if not record_of(job, folder)]
         return [job for job in jobs if not (folder / f"{free_name(job, folder)}.json").exists()]
 
     def runs(self, need: Need, exhibit: str) -> Runs:
         """The need's results, or those that may stand in for them, as an exhibit of this name is given them."""
-        jobs, results = self.jobs(need), self.results(need)
+        jobs = self.jobs(need)
+        results = self._results(jobs, self.folder_for(need))
         if need.derivable and not results:
             results = [as_gpm(run) for run in self.results(replace(need, method="dualgpm"))]
         asked = {*need.settings, "tasks", "epochs", *authors_choices(need.method, need.benchmark)}

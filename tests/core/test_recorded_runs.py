@@ -55,6 +55,12 @@ def test_the_records_are_the_studies_and_what_the_figures_show():
     assert sum(path.stat().st_size for path in RECORDS.rglob("*.json")) < 12e6
 
 
+def test_every_record_is_named_for_the_run_that_it_holds():
+    for path in RECORDS.rglob("*.json"):
+        run = cl.load_result(path)
+        assert path.stem == cl.Job(run.method, run.benchmark, run.scale, run.seed, cl.experiments.departures(run)).name
+
+
 def test_the_timed_records_are_those_that_the_figures_need_and_from_one_machine():
     needs = [need for each in figures.EXHIBITS.values() for need in each.needs("laptop").values() if need.timed]
     jobs = [job for need in needs for job in figures.Source().jobs(need)]
