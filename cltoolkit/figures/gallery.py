@@ -76,8 +76,8 @@ _AT_PAPER_SCALE = {
     "api_fig11": "The accuracy rises with AGRR on each task, as the paper found, though with more scatter than on "
     "task 2, and the steps again stay about level.",
     "sd_fig05": "Every line lies far above 1, as the paper found, and here all layers still have an R at the end.",
-    "sd_fig06": "SD protects fewer directions and ends more accurate, as the paper found, but it forgets more, which "
-    "is the opposite, and with no seed in common neither gap in accuracy is settled.",
+    "sd_fig06": "In this one pair of runs SD protects fewer directions and ends more accurate, as the paper found, but "
+    "its lead in ACC is half of the published one, and it forgets a little more where the paper's SD forgets less.",
 }
 FINDINGS = {"laptop": _AT_LAPTOP_SCALE, "paper": _AT_PAPER_SCALE}
 
