@@ -11,7 +11,7 @@ from cltoolkit.checks import check_count, check_name, counted
 from cltoolkit.experiments import Job
 from cltoolkit.experiments.filing import files_named, free_name, numbered_names, released_files
 from cltoolkit.experiments.presets import SCALES
-from cltoolkit.experiments.records import RECORDS, SEEDS, record_of
+from cltoolkit.experiments.records import RECORDS, SEEDS, record_of, records_of
 from cltoolkit.experiments.studies import MORE_SEEDS, authors_choices
 from cltoolkit.migrate import CHANGED_PROTOCOLS
 from cltoolkit.results import Result, load_result
@@ -142,7 +142,7 @@ class Source:
 
     def _results(self, jobs: list[Job], folder: Path) -> list[Result]:
         if self.folder == RECORDS:
-            return [result for job in jobs if (result := record_of(job, folder))]
+            return [result for result in records_of(jobs[0], folder) if result.seed in [job.seed for job in jobs]]
         return [load_result(path) for job in jobs if (path := _newest(job, folder))]
 
     def missing(self, need: Need) -> list[Job]:
