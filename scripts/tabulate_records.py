@@ -6,6 +6,7 @@ python scripts/tabulate_records.py
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +100,8 @@ def at_paper_scale() -> str:
 
 
 def _machine(provenance: Mapping[str, Any]) -> str:
-    counts = dict.fromkeys(part["threads"] for part in (*provenance.get("earlier", ()), provenance))
-    threads = ", then ".join(counted(count, "thread") for count in counts)
+    counts = groupby(part["threads"] for part in (*provenance.get("earlier", ()), provenance))
+    threads = ", then ".join(counted(count, "thread") for count, _ in counts)
     return provenance["hardware"] + f" ({threads})" * (provenance["device"] == "cpu")
 
 

@@ -135,7 +135,7 @@ def _over_the_plane(benchmark: str) -> list[Job]:
 
 
 def _headline(benchmark: str) -> list[Job]:
-    runs = [("dualgpm", 0), ("dualgpm", 1), ("dualgpm", 2), ("api", 1), ("gpm+sd", 2)]
+    runs = [("dualgpm", 0), ("dualgpm", 1), ("dualgpm", 2), ("api", 1), ("api", 2), ("gpm+sd", 2)]
     if benchmark == "cifar100-sup":  # SD's paper does not have it
         runs = [("dualgpm", 0), ("api", 0)]
     return [Job(method, benchmark, "paper", seed, authors_choices(method, benchmark)) for method, seed in runs]
