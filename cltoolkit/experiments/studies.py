@@ -135,9 +135,10 @@ def _over_the_plane(benchmark: str) -> list[Job]:
 
 
 def _headline(benchmark: str) -> list[Job]:
-    runs = [("dualgpm", 0), ("dualgpm", 1), ("dualgpm", 2), ("api", 1), ("api", 2), ("gpm+sd", 2)]
+    seeds = {"dualgpm": (0, 1, 2), "api": (1, 2), "gpm+sd": (2,), "trgp": (2,)}
     if benchmark == "cifar100-sup":  # SD's paper does not have it
-        runs = [("dualgpm", 0), ("api", 0)]
+        seeds = {"dualgpm": (0,), "api": (0,)}
+    runs = [(method, seed) for method in seeds for seed in seeds[method]]
     return [Job(method, benchmark, "paper", seed, authors_choices(method, benchmark)) for method, seed in runs]
 
 
