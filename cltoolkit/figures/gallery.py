@@ -65,7 +65,7 @@ _AT_LAPTOP_SCALE = {
 _AT_PAPER_SCALE = {
     "api_fig03": "The accuracy rises with AGRR, as the paper found, but the steps do not: over these long runs a "
     "network with less room keeps a higher loss, and so probably a longer raw gradient.",
-    "api_fig04": "On the one seed that all three share, API gains most on the later tasks, as the paper found, but "
+    "api_fig04": "On the one seed that TRGP was run with, API gains most on the later tasks, as the paper found, but "
     "TRGP gains more than API on most tasks, where the paper has API ahead.",
     "api_fig05": "DualGPM's and API's stores both turn and end far below GPM's, as the paper found.",
     "api_fig07": "On CIFAR100-sup, which the paper does not draw, its widest layer is only a third protected, so "
