@@ -135,7 +135,7 @@ def _over_the_plane(benchmark: str) -> list[Job]:
 
 
 def _headline(benchmark: str) -> list[Job]:
-    seeds = {"dualgpm": (0, 1, 2), "api": (0, 1, 2), "gpm+sd": (2,), "trgp": (2,)}
+    seeds = {"dualgpm": (0, 1, 2), "api": (0, 1, 2), "gpm+sd": (0, 2), "trgp": (2,)}
     if benchmark == "cifar100-sup":  # SD's paper does not have it
         seeds = {"dualgpm": (0,), "api": (0,)}
     runs = [(method, seed) for method in seeds for seed in seeds[method]]

@@ -75,9 +75,9 @@ _AT_PAPER_SCALE = {
     "api_fig10": "Both measures fall, and API stays above GPM from task 2 on, as the paper found.",
     "api_fig11": "The accuracy rises with AGRR on each task, as the paper found, though with more scatter than on "
     "task 2, and the steps again stay about level.",
-    "sd_fig05": "Every line lies far above 1, as the paper found, and here all layers still have an R at the end.",
-    "sd_fig06": "In this one pair of runs SD protects fewer directions and ends more accurate, as the paper found, but "
-    "its lead in ACC is half of the published one, and it forgets a little more where the paper's SD forgets less.",
+    "sd_fig05": "Every line lies far above 1, as the paper found, and only the first layer is ever left without an R.",
+    "sd_fig06": "SD protects fewer directions, as the paper found, but it ends more accurate in only one of these two "
+    "pairs, and in both it forgets more, where the paper's SD forgets less.",
 }
 FINDINGS = {"laptop": _AT_LAPTOP_SCALE, "paper": _AT_PAPER_SCALE}
 
