@@ -47,7 +47,8 @@ def study_command(options: argparse.Namespace) -> int:
     options.out = RECORDS if options.record else options.out
     jobs = [job for name in options.names for job in STUDIES[name](options.benchmark)]
     if options.seeds:
-        jobs = [replace(job, seed=seed) for seed in options.seeds for job in jobs]  # a sweep makes each once
+        reseeded = (replace(job, seed=seed) for seed in options.seeds for job in jobs)
+        jobs = list({job.name: job for job in reseeded}.values())  # the study's own seeds now give the same job
     if options.record:  # a record stays valid when the code moves on, and a sweep would make it again
         jobs = [job for job in jobs if not record_of(job)]
     return _run_jobs(jobs, options)

@@ -110,7 +110,7 @@ def test_recording_a_study_skips_a_run_whose_record_measured_more(monkeypatch):
     asked = []
     monkeypatch.setattr(cli.training, "_run_jobs", lambda jobs, options: asked.extend(jobs) or 0)
     assert cli.main(["study", "headline", "--benchmark", CIFAR, "--seeds", "2", "7", "--record"]) == 0
-    assert {job.seed for job in asked if job.method == "gpm+sd"} == {7}  # a sweep makes a repeated job once
+    assert [job.seed for job in asked if job.method == "gpm+sd"] == [7]
 
 
 def test_a_run_that_is_not_recorded_gives_the_command_that_makes_it():
