@@ -49,7 +49,7 @@ def leak(found: Found) -> Picture:
 @exhibit(
     "sd_fig05",
     "Interference of a step in I, over that of a step in R",
-    "Every line should lie above 1. A line stops where its layer has no R.",
+    "Every line should lie above 1. A line has no point where its layer has no R in at least one of the runs.",
     interfering,
 )
 def interference(found: Found) -> Picture:
